@@ -1,0 +1,97 @@
+// Command sessiond is gpu-sessiond's daemon and its command line.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/daemon"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/setup"
+)
+
+// version is set by the Makefile.
+var version = "unreleased"
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// exitError is a failure with its exit status. Any other error is cobra's, about usage.
+type exitError struct {
+	error
+	status int
+}
+
+func main() {
+	cmd, err := rootCommand().ExecuteC()
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "sessiond:", err)
+	failure, ok := errors.AsType[exitError](err)
+	if !ok {
+		fmt.Fprintf(os.Stderr, "See: %s --help\n", cmd.CommandPath())
+		failure.status = exitUsage
+		if cmd.Name() == attachName {
+			failure.status = exitAttachFailed
+		}
+	}
+	os.Exit(failure.status)
+}
+
+func rootCommand() *cobra.Command {
+	root := statusCommand()
+	root.Use = "sessiond"
+	root.Short = "Give each login no GPU, or exactly the GPUs of its Slurm job"
+	root.Args = nil // so that cobra suggests the nearest command
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.AddCommand(
+		statusCommand(), sessionsCommand(), attachCommand(), versionCommand(),
+		group("policy", "Reload, check or show the policy", reloadCommand(), checkCommand(), showCommand()),
+		group("job", "See your jobs, and choose which one your logins join", jobListCommand(), jobUseCommand()),
+		group("slurm", "Commands that Slurm runs", taskPrologCommand()),
+		plain("enable", "Close the GPUs: lay the floor, start the daemon and add the PAM lines",
+			func(ctx context.Context) error { return setup.Enable(ctx, os.Stdout) }),
+		plain("disable", "Undo enable, and open the GPUs to all",
+			func(ctx context.Context) error { return setup.Disable(ctx, os.Stdout) }),
+		plain("daemon", "Run the daemon (systemd does this)", daemon.Run),
+		&cobra.Command{Use: daemon.TetherCommand, Hidden: true, RunE: action(func(context.Context, []string) error { return daemon.Tether() })},
+	)
+	return root
+}
+
+// group is a command that only holds others.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+		return fmt.Errorf("%q needs a subcommand, such as %q", name, commands[0].Name())
+	}}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// plain is a command without arguments, whose context ends when it is told to stop.
+func plain(name, short string, run func(context.Context) error) *cobra.Command {
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: action(func(ctx context.Context, _ []string) error {
+		ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+		defer stop()
+		return run(ctx)
+	})}
+}
+
+// action marks a command's errors as failures.
+func action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd.Context(), args)
+		if _, marked := errors.AsType[exitError](err); err == nil || marked {
+			return err
+		}
+		return exitError{err, exitFailed}
+	}
+}

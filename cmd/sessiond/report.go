@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+const daemonTimeout = 45 * time.Second // a reload can take 20 s, after another that took as long
+
+// ask makes one call to the daemon.
+func ask[T any](ctx context.Context, call func(*api.Client, context.Context) (T, error)) (value T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, daemonTimeout)
+	defer cancel()
+	client, err := api.Dial(ctx)
+	if err == nil {
+		defer client.Close()
+		value, err = call(client, ctx)
+	}
+	if errors.Is(err, api.ErrNotRunning) || errors.Is(err, api.ErrNoAnswer) {
+		err = fmt.Errorf("%w\nSee \"systemctl status sessiond\". To set it up: sudo sessiond enable", err)
+	}
+	return value, err
+}
+
+// fromDaemon is a report's source that takes no arguments.
+func fromDaemon[T any](call func(*api.Client, context.Context) (T, error)) func(context.Context, []string) (T, error) {
+	return func(ctx context.Context, _ []string) (T, error) { return ask(ctx, call) }
+}
+
+// verdict is a report that can be printed and still mean failure.
+type verdict interface{ Err() error }
+
+// report is a command that prints one value, for people or, with --json, for programs.
+func report[T any](use, short string, get func(context.Context, []string) (T, error), show func(io.Writer, T)) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
+	cmd.RunE = action(func(ctx context.Context, args []string) error {
+		value, err := get(ctx, args)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			encoder := json.NewEncoder(os.Stdout)
+			encoder.SetIndent("", "  ")
+			err = encoder.Encode(value)
+		} else {
+			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+			show(table, value)
+			err = table.Flush()
+		}
+		if verdict, ok := any(value).(verdict); ok && err == nil {
+			return verdict.Err()
+		}
+		return err
+	})
+	return cmd
+}
+
+func printWarnings(out io.Writer, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(out, "warning:", warning)
+	}
+}
+
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.Local().Format("Jan 02 15:04")
+}
+
+type versionReport struct {
+	Version int    `json:"version"`
+	Release string `json:"release"`
+}
+
+func versionCommand() *cobra.Command {
+	return report("version", "Print the version",
+		func(context.Context, []string) (versionReport, error) {
+			return versionReport{api.ReportVersion, version}, nil
+		},
+		func(out io.Writer, v versionReport) { fmt.Fprintln(out, "gpu-sessiond", v.Release) })
+}

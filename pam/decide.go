@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/journal"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+const retryInterval = 250 * time.Millisecond
+
+// decide has this process placed, proves the result and records it, all within timeout.
+func decide(login api.Login, timeout time.Duration) (api.Decision, []dbus.UnixFD) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	// The daemon gives up before we stop listening, and that leaves time for the fallback.
+	login.Deadline = api.In(timeout * 7 / 10)
+	listening, stop := context.WithTimeout(ctx, timeout*8/10)
+	defer stop()
+
+	client, placement, namespaces, err := askDaemon(listening, login, api.In(timeout*4/10))
+	if err != nil {
+		placement = withoutDaemon(ctx, login, err)
+	} else {
+		defer client.Close()
+	}
+	open, err := api.Probe(api.ProbeDir)
+	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open}
+
+	if client == nil || client.RecordLogin(listening, decision) != nil {
+		record(ctx, decision)
+	}
+	return decision, namespaces
+}
+
+// askDaemon tries again until lastTry while no daemon is there, so that a restart goes unnoticed.
+func askDaemon(ctx context.Context, login api.Login, lastTry api.Instant) (*api.Client, api.Placement, []dbus.UnixFD, error) {
+	for {
+		client, err := api.Dial(ctx)
+		if err == nil {
+			placement, namespaces, placeErr := client.PlaceLogin(ctx, login)
+			if placeErr == nil {
+				return client, placement, namespaces, nil
+			}
+			client.Close()
+			err = placeErr
+		}
+		if !errors.Is(err, api.ErrNotRunning) || lastTry.Left() < 0 {
+			return nil, api.Placement{}, nil, err
+		}
+		time.Sleep(retryInterval)
+	}
+}
+
+// withoutDaemon decides from the last good policy. The floor is what confines the login.
+func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placement {
+	placement := api.Placement{Outcome: api.Confined, Reason: cause.Error(), Notes: []string{"Please tell the administrator."}}
+	fallback, err := api.ReadFallback(api.FallbackFile)
+	if err != nil {
+		placement.Reason += fmt.Sprintf(", and its last policy is lost (%v)", err)
+	}
+	if exempt, _ := fallback.Exempt.Covers(ctx, login.UID); exempt {
+		placement.Outcome = api.Exempt
+	} else if slices.Contains(fallback.NeedJob, login.Service) {
+		placement.Outcome = api.Refused
+		placement.Reason += ", so your jobs cannot be checked"
+	}
+	return placement
+}
+
+// proven returns the placement if the kernel bears it out, and otherwise a refusal.
+func proven(placement api.Placement, open []api.Device, probeErr error) api.Placement {
+	var doubt string
+	switch {
+	case placement.Outcome == api.Exempt || placement.Outcome == api.Refused:
+		return placement
+	case probeErr != nil:
+		doubt = fmt.Sprintf("it cannot be proven which GPUs this login may open (%v)", probeErr)
+	case placement.Outcome == api.Adopted || len(open) == 0:
+		return placement
+	default:
+		doubt = "the GPUs could not be closed for this login"
+	}
+	if placement.Reason != "" {
+		doubt += " (" + placement.Reason + ")"
+	}
+	placement.Outcome, placement.Reason, placement.Notes = api.Refused, doubt, []string{"Please tell the administrator."}
+	return placement
+}
+
+// record writes the journal entry that the daemon could not.
+func record(ctx context.Context, decision api.Decision) {
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		message, fields := decision.JournalEntry()
+		_ = journal.Send(message, journal.PriWarning, fields) // there is nowhere else to report to
+	}()
+	select {
+	case <-sent:
+	case <-ctx.Done(): // journald is stuck
+	}
+}

@@ -1,0 +1,90 @@
+// The module's entry points. They start Go only when a session opens, and leave its host as it was.
+#define _GNU_SOURCE
+#include <security/pam_ext.h>
+#include <security/pam_modules.h>
+#include <security/pam_modutil.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "_cgo_export.h"
+
+// Go's runtime reserves about 1.6 GB of address space, and aborts if it cannot.
+#define ADDRESS_SPACE_NEEDED (2000000UL << 10)
+
+// The runtime's constructor, which late_start.ld keeps the loader from running.
+extern void (*const go_runtime_start)(int argc, char **argv) __attribute__((visibility("hidden")));
+
+// argv, the environment and an empty auxv, so that Go takes no setting from the host.
+static char *go_arguments[] = {
+	"pam_sessiond", NULL,
+	"GOMAXPROCS=1", "GOGC=off", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,asyncpreemptoff=1", NULL,
+	NULL, NULL,
+};
+
+// The signals whose handlers Go replaces.
+static const int go_signals[] = { SIGBUS, SIGFPE, SIGPIPE, SIGSEGV, SIGURG };
+#define GO_SIGNALS (sizeof(go_signals) / sizeof(*go_signals))
+
+static pid_t go_pid;
+
+// Go's threads inherit a full signal mask, so that the host's handlers stay on the host's thread.
+static void start_go(void)
+{
+	sigset_t all, mask;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &mask);
+	go_runtime_start(1, go_arguments);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+	go_pid = getpid();
+}
+
+static int refuse(pam_handle_t *pamh, const char *reason)
+{
+	pam_syslog(pamh, LOG_ERR, "refused: %s", reason);
+	pam_error(pamh, "Access denied by gpu-sessiond: %s.", reason);
+	return PAM_SESSION_ERR;
+}
+
+int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **argv)
+{
+	struct sigaction handlers[GO_SIGNALS];
+	struct rlimit files, space;
+	const struct passwd *account = NULL;
+	const char *user;
+	int result;
+
+	if (pam_get_user(pamh, &user, NULL) == PAM_SUCCESS)
+		account = pam_modutil_getpwnam(pamh, user);
+	if (!account)
+		return PAM_USER_UNKNOWN;
+	if (account->pw_uid == 0)
+		return PAM_SUCCESS;
+	// Go's threads do not survive a fork, and a call into Go would hang.
+	if (go_pid && go_pid != getpid())
+		return refuse(pamh, "this service opened a session in the fork of another");
+	getrlimit(RLIMIT_AS, &space);
+	if (space.rlim_cur < ADDRESS_SPACE_NEEDED)
+		return refuse(pamh, "the address space limit is too low; set \"as\" in limits.conf to 2000000 or more");
+
+	getrlimit(RLIMIT_NOFILE, &files); // Go raises it
+	for (size_t i = 0; i < GO_SIGNALS; i++)
+		sigaction(go_signals[i], NULL, &handlers[i]);
+	if (!go_pid)
+		start_go();
+
+	result = openSession(pamh, flags, argc, (char **)argv, account->pw_uid, account->pw_name);
+
+	for (size_t i = 0; i < GO_SIGNALS; i++)
+		sigaction(go_signals[i], &handlers[i], NULL);
+	setrlimit(RLIMIT_NOFILE, &files);
+	return result;
+}
+
+// A scope ends with its processes, so there is nothing to undo.
+int pam_sm_close_session(pam_handle_t *pamh, int flags, int argc, const char **argv)
+{
+	return PAM_SUCCESS;
+}

@@ -1,0 +1,141 @@
+// Package api is the daemon's D-Bus contract, and its client. It also holds what
+// the PAM module and the daemon share on disk: the fallback file and the probe nodes.
+//
+// Structured arguments and replies are JSON documents, so that they can gain
+// fields without a new method.
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/godbus/dbus/v5"
+)
+
+// Where the daemon is found.
+const (
+	BusName                    = "io.gpusessiond.Manager1"
+	Interface                  = BusName
+	ObjectPath dbus.ObjectPath = "/io/gpusessiond/Manager1"
+
+	// BusAddress is fixed: a root process must not take it from its caller's environment.
+	BusAddress = "unix:path=/run/dbus/system_bus_socket"
+)
+
+// The D-Bus errors of a request that only root may make, and of one that could not be carried out.
+const (
+	ErrorDenied = "org.freedesktop.DBus.Error.AccessDenied"
+	ErrorFailed = "io.gpusessiond.Error.Failed"
+)
+
+// ErrNotRunning means that no daemon took the call, or that it died before it answered.
+var ErrNotRunning = errors.New("sessiond is not running")
+
+// ErrNoAnswer means that the daemon or the bus did not answer in time.
+var ErrNoAnswer = errors.New("sessiond did not answer in time")
+
+// Client is a connection to the daemon. Close it soon: the bus limits each user's connections.
+type Client struct {
+	conn *dbus.Conn
+}
+
+// Dial connects to the system bus. The connection ends with ctx.
+func Dial(ctx context.Context) (*Client, error) {
+	conn, err := dbus.Connect(BusAddress, dbus.WithContext(ctx))
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil, ErrNoAnswer
+		}
+		return nil, fmt.Errorf("%w: cannot reach the system bus: %w", ErrNotRunning, err)
+	}
+	return &Client{conn}, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() { _ = c.conn.Close() }
+
+// PlaceLogin places the calling process, which must be root's. The descriptors are
+// namespaces to join; the caller closes them.
+func (c *Client) PlaceLogin(ctx context.Context, login Login) (Placement, []dbus.UnixFD, error) {
+	var reply Document[Placement]
+	var namespaces []dbus.UnixFD
+	if err := explain(ctx, c.call(ctx, "PlaceLogin", Encode(login)).Store(&reply, &namespaces)); err != nil {
+		return Placement{}, nil, err
+	}
+	placement, err := reply.Decode()
+	return placement, namespaces, err
+}
+
+// RecordLogin tells the daemon how a login ended up. Only root may call it.
+func (c *Client) RecordLogin(ctx context.Context, decision Decision) error {
+	return explain(ctx, c.call(ctx, "RecordLogin", Encode(decision)).Err)
+}
+
+// Attach moves the calling process into one of its user's jobs. With job 0, the daemon picks.
+func (c *Client) Attach(ctx context.Context, job JobID) (Placement, error) {
+	return result[Placement](ctx, c.call(ctx, "Attach", job))
+}
+
+// UseJob sets which job the caller's next logins join.
+func (c *Client) UseJob(ctx context.Context, choice Choice) error {
+	return explain(ctx, c.call(ctx, "UseJob", choice).Err)
+}
+
+// ListJobs returns the caller's jobs on this node. Root gets everyone's.
+func (c *Client) ListJobs(ctx context.Context) (Jobs, error) {
+	return result[Jobs](ctx, c.call(ctx, "ListJobs"))
+}
+
+// ListSessions returns the open logins.
+func (c *Client) ListSessions(ctx context.Context) (Sessions, error) {
+	return result[Sessions](ctx, c.call(ctx, "ListSessions"))
+}
+
+// GetStatus returns the GPUs and the daemon's health.
+func (c *Client) GetStatus(ctx context.Context) (Status, error) {
+	return result[Status](ctx, c.call(ctx, "GetStatus"))
+}
+
+// GetPolicy returns the policy in force, as TOML.
+func (c *Client) GetPolicy(ctx context.Context) (string, error) {
+	var text string
+	err := c.call(ctx, "GetPolicy").Store(&text)
+	return text, explain(ctx, err)
+}
+
+// ReloadPolicy puts the policy file in force, for open logins too. Only root may call it.
+func (c *Client) ReloadPolicy(ctx context.Context) (Status, error) {
+	return result[Status](ctx, c.call(ctx, "ReloadPolicy"))
+}
+
+func (c *Client) call(ctx context.Context, method string, args ...any) *dbus.Call {
+	return c.conn.Object(BusName, ObjectPath).CallWithContext(ctx, Interface+"."+method, dbus.FlagNoAutoStart, args...)
+}
+
+func result[T any](ctx context.Context, call *dbus.Call) (value T, err error) {
+	var reply Document[T]
+	if err := call.Store(&reply); err != nil {
+		return value, explain(ctx, err)
+	}
+	return reply.Decode()
+}
+
+// explain turns the bus's errors into ones that a person can act on.
+func explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return ErrNoAnswer
+	}
+	busErr, _ := errors.AsType[dbus.Error](err)
+	switch busErr.Name {
+	case "org.freedesktop.DBus.Error.ServiceUnknown", "org.freedesktop.DBus.Error.NameHasNoOwner",
+		"org.freedesktop.DBus.Error.NoReply":
+		return ErrNotRunning
+	case ErrorDenied:
+		return errors.New("only root may do this; use sudo")
+	}
+	return err
+}

@@ -1,0 +1,57 @@
+package api
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// JobID is Slurm's number for a job. Each task of an array and each component of a
+// heterogeneous job has its own. 0 is no job.
+type JobID uint32
+
+func (id JobID) String() string { return strconv.FormatUint(uint64(id), 10) }
+
+// ParseJobID reads a job's number.
+func ParseJobID(text string) (JobID, error) {
+	id, err := strconv.ParseUint(text, 10, 32)
+	if err != nil || id == 0 {
+		return 0, fmt.Errorf("%.40q is not a job's number", text)
+	}
+	return JobID(id), nil
+}
+
+// JobState says whether a job can be joined.
+type JobState string
+
+// Only a running job can be joined.
+const (
+	Starting  JobState = "starting"
+	Running   JobState = "running"
+	Suspended JobState = "suspended"
+	Ending    JobState = "ending"
+)
+
+// Job is a Slurm job on this node.
+type Job struct {
+	ID      JobID     `json:"id"`
+	UID     UID       `json:"uid"`
+	State   JobState  `json:"state"`
+	Started time.Time `json:"started"`
+}
+
+// Choice is which job a user wants their logins to join: a job's number, or one of the constants.
+type Choice string
+
+// The choices that name no job.
+const (
+	NoChoice   Choice = ""
+	ChooseAuto Choice = "auto"
+	ChooseNone Choice = "none"
+)
+
+// Job returns the chosen job, or 0.
+func (c Choice) Job() JobID {
+	id, _ := ParseJobID(string(c))
+	return id
+}

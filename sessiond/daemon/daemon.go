@@ -1,0 +1,125 @@
+// Package daemon wires the policy, the inventory, systemd and Slurm together, and serves them on the bus.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	notify "github.com/coreos/go-systemd/v22/daemon"
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+)
+
+const (
+	surveyInterval = time.Second
+	retryInterval  = 10 * time.Second
+)
+
+type daemon struct {
+	systemd *systemd.Conn
+	gate    *gate.Gate
+	jobs    slurm.Finder
+	log     logger
+
+	// reconciling is held for a whole reconcile, and guards watcher.
+	reconciling sync.Mutex
+	watcher     watcher
+
+	// placing is read-held while a login gets its rule, and write-held to change the view.
+	// So a reconcile finds every login that was given a rule of the view before.
+	placing sync.RWMutex
+	view    atomic.Pointer[view]
+	health  atomic.Pointer[health]
+}
+
+// Run serves until ctx ends. It fails if the bus goes away, for systemd to start it again.
+func Run(ctx context.Context) error {
+	if os.Geteuid() != 0 {
+		return errors.New("the daemon runs as root, from sessiond.service; set it up with: sudo sessiond enable")
+	}
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+
+	bus, err := dbus.Connect(api.BusAddress)
+	if err != nil {
+		return fmt.Errorf("connecting to the system bus: %w", err)
+	}
+	defer bus.Close()
+	manager, err := systemd.NewSystemConnectionContext(context.WithoutCancel(ctx))
+	if err != nil {
+		return fmt.Errorf("connecting to systemd: %w", err)
+	}
+	defer manager.Close()
+	if owned := false; bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.NameHasOwner", 0, api.BusName).Store(&owned) == nil && owned {
+		return errors.New("sessiond is running already")
+	}
+	newUsers, err := watchUsers(bus)
+	if err != nil {
+		return err
+	}
+
+	d := &daemon{systemd: manager, gate: gate.New(manager), watcher: watcher{root: os.DirFS("/")}}
+	d.start(ctx)
+	if err := serve(ctx, bus, d); err != nil {
+		return err
+	}
+	d.notify(notify.SdNotifyReady)
+
+	surveys, retries := time.Tick(surveyInterval), time.Tick(retryInterval)
+	for bus.Connected() && manager.Connected() {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-hangups:
+			_ = d.reload(ctx) // it logs why
+		case <-newUsers:
+			d.admitNewUsers(ctx)
+		case <-surveys:
+			d.followDrivers(ctx, false)
+			d.notify(notify.SdNotifyWatchdog)
+		case <-retries:
+			d.followDrivers(ctx, d.health.Load().retry)
+			pruneRecords()
+		}
+	}
+	return errors.New("lost the system bus")
+}
+
+// watchUsers signals when logind starts a user's slice, which it also does with no login
+// through our module: for a display manager, or for a user who lingers.
+func watchUsers(bus *dbus.Conn) (<-chan struct{}, error) {
+	const logind = "org.freedesktop.login1"
+	if err := bus.AddMatchSignal(dbus.WithMatchSender(logind), dbus.WithMatchMember("UserNew")); err != nil {
+		return nil, err
+	}
+	signals, coalesced := make(chan *dbus.Signal, 16), make(chan struct{}, 1)
+	bus.Signal(signals)
+	go func() {
+		for signal := range signals {
+			if signal.Name == logind+".Manager.UserNew" {
+				select {
+				case coalesced <- struct{}{}:
+				default:
+				}
+			}
+		}
+	}()
+	return coalesced, nil
+}
+
+func (d *daemon) notify(state string) {
+	if _, err := notify.SdNotify(false, state); err != nil {
+		d.log.warnf("cannot notify systemd: %v", err)
+	}
+}

@@ -1,0 +1,108 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+)
+
+// placeLogin confines a login first, so that it is confined whatever fails later, and then looks for its job.
+func (d *daemon) placeLogin(ctx context.Context, login api.Login, process *process) (api.Placement, []*os.File, error) {
+	if login.UID == 0 {
+		return api.Placement{Outcome: api.Exempt}, nil, nil
+	}
+	v, scope, exempt, err := d.confine(ctx, process.pid, login.UID)
+	if err != nil {
+		return api.Placement{}, nil, err
+	}
+	var placement api.Placement
+	var namespaces []*os.File
+	switch {
+	case exempt:
+		placement.Outcome = api.Exempt
+	case !v.policy.Adopts(login.Service):
+		placement = api.Placement{Outcome: api.Confined, Reason: login.Service + " sessions do not join jobs", Notes: []string{policy.AdviceGetGPU}}
+	default:
+		if placement, namespaces, err = d.placeInJob(ctx, v, login, process, &scope); err != nil {
+			return api.Placement{}, nil, err
+		}
+	}
+	placement.Scope, placement.GPUs = scope.Name, v.inventory.GPUs()
+	return placement, namespaces, nil
+}
+
+// confine puts a process in a scope with its user's rule, and returns the view that the rule is from.
+func (d *daemon) confine(ctx context.Context, pid int, uid api.UID) (v *view, scope gate.Scope, exempt bool, err error) {
+	d.placing.RLock()
+	defer d.placing.RUnlock()
+	v = d.view.Load()
+	lookup, cancel := share(ctx, 2)
+	defer cancel()
+	if exempt, err = v.policy.Exempt.Covers(lookup, uid); err != nil {
+		d.log.warnf("treating user %d as not exempt: %v", uid, err)
+	}
+	scope, err = d.gate.Place(ctx, pid, uid, v.rule(exempt))
+	return v, scope, exempt, err
+}
+
+// placeInJob updates scope if the login had to be taken out of its job again.
+func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, process *process, scope *gate.Scope) (api.Placement, []*os.File, error) {
+	found := d.findJobs(ctx, v, login.UID)
+	placement := v.policy.Decide(d.facts(found, login.UID, func() api.JobID {
+		ctx, cancel := share(ctx, 2)
+		defer cancel()
+		source, err := found.node.SourceJob(ctx, login.Connection)
+		d.log.debugf("%s connects from job %d (%v)", login.User, source, err)
+		return source
+	}))
+	if placement.Outcome != api.Adopted {
+		if len(found.silent) > 0 {
+			placement.Notes = append(placement.Notes, fmt.Sprintf("Slurm did not answer for job %d.", found.silent[0]))
+		}
+		return placement, nil, nil
+	}
+
+	err := v.checkGRES(found.node)
+	if err == nil {
+		err = startTether(process, *scope)
+	}
+	var adopted slurm.Adopted
+	if err == nil {
+		adopted, err = v.adopt(ctx, found.jobs.Get(placement.Job), process)
+	}
+	if err != nil {
+		failed := v.policy.AdoptionFailed(placement.Job, err)
+		if errors.As(err, new(slurm.UnsettledError)) {
+			_, *scope, _, err = d.confine(ctx, process.pid, login.UID)
+			return failed, nil, err
+		}
+		return failed, nil, nil
+	}
+
+	placement.Env = adopted.Env
+	var joinable []*os.File
+	for _, namespace := range adopted.Namespaces {
+		if namespace.Kind == unix.CLONE_NEWUSER { // the kernel lets only a process with one thread join it
+			placement.Notes = append(placement.Notes, "This login could not join the job's user namespace.")
+			_ = namespace.File.Close()
+		} else {
+			joinable = append(joinable, namespace.File)
+		}
+	}
+	return placement, joinable, nil
+}
+
+// share gives a step that may hang one of n parts of the time left, so that what follows still has some.
+func share(ctx context.Context, n time.Duration) (context.Context, context.CancelFunc) {
+	deadline, _ := ctx.Deadline()
+	return context.WithTimeout(ctx, time.Until(deadline)/n)
+}

@@ -1,0 +1,138 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+)
+
+// The floor is static drop-ins, so that it holds from boot and without the daemon.
+const (
+	allUsers  = "user-.slice"
+	rootSlice = "user-0.slice"
+)
+
+func floorDropIn(unit string) string { return "/etc/systemd/system/" + unit + ".d/10-sessiond.conf" }
+
+// runtimeDropIn is where systemd keeps what setProperty sent.
+func runtimeDropIn(unit string) string {
+	return "/run/systemd/system.control/" + unit + ".d/50-DeviceAllow.conf"
+}
+
+// FloorIsLaid reports whether users' slices start with the GPUs closed.
+func FloorIsLaid() bool { return len(unitsWithFile(floorDropIn(allUsers))) > 0 }
+
+// LayFloor closes the GPUs on each user's slice that starts after systemd's next reload.
+func LayFloor() error {
+	if err := writeFloor(rootSlice, nil); err != nil {
+		return err
+	}
+	return writeFloor(allUsers, floor)
+}
+
+// ConfinedUnits returns the services and slices that ConfineUnits has laid the floor under.
+func ConfinedUnits() []string {
+	return slices.DeleteFunc(unitsWithFile(floorDropIn("*")), func(unit string) bool { return unit == allUsers || unit == rootSlice })
+}
+
+// ConfineUnits applies a rule to services and slices, and frees those that are no longer listed.
+// It returns the units that systemd does not know; they get the floor if they are ever installed.
+func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inventory gpu.Inventory) (unknown []string, err error) {
+	before, changed := ConfinedUnits(), false
+	for _, unit := range before {
+		if !slices.Contains(units, unit) {
+			err, changed = errors.Join(err, g.free(ctx, unit, inventory)), true
+		}
+	}
+	for _, unit := range units {
+		if !slices.Contains(before, unit) {
+			err, changed = errors.Join(err, writeFloor(unit, floor)), true
+		}
+	}
+	if changed {
+		err = errors.Join(err, g.systemd.ReloadContext(ctx))
+	}
+	for _, unit := range units {
+		if g.loads(ctx, unit) {
+			err = errors.Join(err, g.set(ctx, unit, rule))
+		} else {
+			unknown = append(unknown, unit)
+		}
+	}
+	return unknown, err
+}
+
+// Lift removes the floor and every rule, from running processes too.
+func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
+	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)))
+	for _, unit := range ConfinedUnits() {
+		err = errors.Join(err, g.free(ctx, unit, inventory))
+	}
+	users, listErr := g.Users(ctx)
+	for _, uid := range users {
+		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)), removeDropIn(runtimeDropIn(sliceName(uid))))
+	}
+	return errors.Join(err, listErr, g.systemd.ReloadContext(ctx))
+}
+
+func (g *Gate) free(ctx context.Context, unit string, inventory gpu.Inventory) error {
+	if g.loads(ctx, unit) {
+		if err := g.set(ctx, unit, Unrestricted(inventory)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(removeDropIn(runtimeDropIn(unit)), removeDropIn(floorDropIn(unit)))
+}
+
+// loads is false only if systemd says that the unit is absent or masked.
+func (g *Gate) loads(ctx context.Context, unit string) bool {
+	state, err := g.systemd.GetUnitPropertyContext(ctx, unit, "LoadState")
+	return err != nil || state.Value.Value() == "loaded"
+}
+
+func writeFloor(unit string, devices []string) error {
+	var text strings.Builder
+	fmt.Fprintf(&text, "# Kept by gpu-sessiond, and removed by \"sessiond disable\". Do not edit.\n[%s]\nDeviceAllow=\n", unitKind(unit))
+	for _, device := range devices {
+		fmt.Fprintf(&text, "DeviceAllow=%s rwm\n", device)
+	}
+	path := floorDropIn(unit)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, []byte(text.String()), 0o644, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+func removeDropIn(path string) error {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	_ = os.Remove(filepath.Dir(path)) // stays if it holds other drop-ins
+	return nil
+}
+
+// unitsWithFile returns the units whose drop-ins match a pattern.
+func unitsWithFile(pattern string) (units []string) {
+	paths, _ := filepath.Glob(pattern) // fails only for a bad pattern
+	for _, path := range paths {
+		units = append(units, strings.TrimSuffix(filepath.Base(filepath.Dir(path)), ".d"))
+	}
+	return units
+}
+
+// unitKind is the name of a unit's section, and of its D-Bus interface.
+func unitKind(unit string) string {
+	if strings.HasSuffix(unit, ".slice") {
+		return "Slice"
+	}
+	return "Service"
+}

@@ -1,0 +1,176 @@
+package gate
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+// Gate applies rules to systemd's units.
+type Gate struct {
+	systemd *systemd.Conn
+
+	mu    sync.Mutex
+	users map[api.UID]*user
+}
+
+// user remembers a user's rule, which spares each login a call: runtime properties outlive the slice.
+type user struct {
+	sync.Mutex
+	allow []string
+}
+
+// New returns a gate that works through conn.
+func New(conn *systemd.Conn) *Gate {
+	return &Gate{systemd: conn, users: map[api.UID]*user{}}
+}
+
+// Forget makes the gate send every rule again. systemd resolves globs only when it is sent them.
+func (g *Gate) Forget() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	clear(g.users)
+}
+
+// Knows reports whether a user has been given a rule since Forget.
+func (g *Gate) Knows(uid api.UID) bool {
+	user := g.user(uid)
+	user.Lock()
+	defer user.Unlock()
+	return user.allow != nil
+}
+
+func (g *Gate) user(uid api.UID) *user {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.users[uid] == nil {
+		g.users[uid] = &user{}
+	}
+	return g.users[uid]
+}
+
+// SetUser applies a rule to a user's slice and to each of their logins, unless they have it.
+func (g *Gate) SetUser(ctx context.Context, uid api.UID, rule Rule) error {
+	user := g.user(uid)
+	user.Lock()
+	defer user.Unlock()
+	if slices.Equal(user.allow, rule.allow) {
+		return nil
+	}
+	user.allow = nil
+	err := g.set(ctx, sliceName(uid), rule)
+	for _, scope := range ScopesOf(uid) {
+		if scopeErr := g.setProperty(ctx, scope.Name, rule); scopeErr != nil && scope.Exists() {
+			err = errors.Join(err, scopeErr)
+		}
+	}
+	if err == nil {
+		user.allow = rule.allow
+	}
+	return err
+}
+
+// Place puts a login under its user's rule: in the scope that logind made for it, or in a new one.
+func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule) (Scope, error) {
+	if err := g.SetUser(ctx, uid, rule); err != nil {
+		return Scope{}, err
+	}
+	scope, found := scopeOf(pid, uid)
+	var err error
+	if found {
+		err = g.setProperty(ctx, scope.Name, rule)
+	} else {
+		scope, err = g.startScope(ctx, pid, uid, rule)
+	}
+	if err != nil {
+		return Scope{}, err
+	}
+	return scope, mendLegacy(slicePath(uid), rule)
+}
+
+func (g *Gate) startScope(ctx context.Context, pid int, uid api.UID, rule Rule) (Scope, error) {
+	scope := Scope{UID: uid, Name: fmt.Sprintf("sessiond-%d-%.6s.scope", pid, rand.Text())}
+	properties := []systemd.Property{
+		systemd.PropDescription(fmt.Sprintf("Login of user %d", uid)),
+		systemd.PropSlice(sliceName(uid)),
+		systemd.PropPids(uint32(pid)),
+		deviceAllow(rule.allow),
+		// The rest is as logind has it.
+		{Name: "SendSIGHUP", Value: dbus.MakeVariant(true)},
+		{Name: "TasksMax", Value: dbus.MakeVariant(^uint64(0))},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+		{Name: "OOMPolicy", Value: dbus.MakeVariant("continue")},
+	}
+	start := func(done chan<- string) (int, error) {
+		return g.systemd.StartTransientUnitContext(ctx, scope.Name, "fail", properties, done)
+	}
+	err := RunJob(ctx, start)
+	if busErr, _ := errors.AsType[dbus.Error](err); busErr.Name == "org.freedesktop.DBus.Error.PropertyReadOnly" {
+		properties = properties[:len(properties)-1] // before systemd 253, scopes had no OOMPolicy
+		err = RunJob(ctx, start)
+	}
+	if err != nil {
+		return Scope{}, fmt.Errorf("starting %s: %w", scope.Name, err)
+	}
+	if err := leaveLegacyJob(pid); err != nil {
+		return Scope{}, err
+	}
+	return scope, nil
+}
+
+// RunJob queues a job in systemd and waits for it: the call itself returns before the job has run.
+func RunJob(ctx context.Context, queue func(done chan<- string) (int, error)) error {
+	done := make(chan string, 1)
+	if _, err := queue(done); err != nil {
+		return err
+	}
+	select {
+	case result := <-done:
+		if result != "done" {
+			return fmt.Errorf("systemd's job ended as %q", result)
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// set applies a rule to a unit and all that is under it.
+func (g *Gate) set(ctx context.Context, unit string, rule Rule) error {
+	if err := g.setProperty(ctx, unit, rule); err != nil || !legacy() {
+		return err
+	}
+	property, err := g.systemd.GetUnitTypePropertyContext(ctx, unit, unitKind(unit), "ControlGroup")
+	if err != nil {
+		return err
+	}
+	if cgroup, _ := property.Value.Value().(string); cgroup != "" {
+		return mendLegacy(cgroup, rule)
+	}
+	return nil
+}
+
+func (g *Gate) setProperty(ctx context.Context, unit string, rule Rule) error {
+	// Entries append; the empty list in the same call drops the old ones without a gap.
+	if err := g.systemd.SetUnitPropertiesContext(ctx, unit, true, deviceAllow(nil), deviceAllow(rule.allow)); err != nil {
+		return fmt.Errorf("setting DeviceAllow on %s: %w", unit, err)
+	}
+	return nil
+}
+
+func deviceAllow(devices []string) systemd.Property {
+	type entry struct{ Device, Access string }
+	entries := []entry{}
+	for _, device := range devices {
+		entries = append(entries, entry{device, "rwm"})
+	}
+	return systemd.Property{Name: "DeviceAllow", Value: dbus.MakeVariant(entries)}
+}

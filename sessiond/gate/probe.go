@@ -1,0 +1,37 @@
+package gate
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+)
+
+// MakeProbeNodes fills api.ProbeDir for the managed cards. The module cannot: a filter refuses mknod too.
+func MakeProbeNodes(managed []gpu.Card) error {
+	if err := os.MkdirAll(filepath.Dir(api.ProbeDir), 0o700); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(api.ProbeDir, 0o755); err != nil {
+		return err
+	}
+	wanted := []api.Device{api.Canary}
+	for _, card := range managed {
+		wanted = append(wanted, card.Nodes()...)
+	}
+	entries, err := os.ReadDir(api.ProbeDir)
+	for _, entry := range entries {
+		path := filepath.Join(api.ProbeDir, entry.Name())
+		// A restored backup may have turned a node into a plain file.
+		if device, ok := gpu.DeviceAt(path); !ok || device.String() != entry.Name() || !slices.Contains(wanted, device) {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	for _, device := range wanted {
+		err = errors.Join(err, gpu.MakeNode(filepath.Join(api.ProbeDir, device.String()), device, 0o666, 0, 0))
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+// Package gate tells systemd who may open which GPU.
+package gate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+)
+
+// floor allows every device but those of the drivers named nvidia* and drm. systemd has only
+// an allow list, and one that names each major takes ten times as long to apply as these globs.
+var floor = []string{
+	"block-*",
+	"char-[!dn]*",
+	"char-d[!r]*", "char-dr[!m]*", "char-drm?*",
+	"char-n[!v]*", "char-nv[!i]*",
+	// A glob matches only loaded drivers, and opening these (ppp, sound) is what loads them.
+	"char-108", "char-116",
+}
+
+// Rule is what the processes of a unit may open.
+type Rule struct {
+	allow  []string // DeviceAllow's entries
+	opened []api.Device
+	closed []api.Device
+}
+
+// Unrestricted allows every device. An empty list would not do: systemd leaves the old filter attached.
+func Unrestricted(inventory gpu.Inventory) Rule {
+	rule := Rule{allow: []string{"block-*", "char-*"}}
+	rule.opened = append(sharedNodes(inventory), api.Canary)
+	for _, card := range inventory.Cards {
+		rule.opened = append(rule.opened, card.Nodes()...)
+	}
+	return rule
+}
+
+// Granting allows the cards, and every device that is not a GPU.
+// With allowControl, /dev/nvidiactl is open even when no card is.
+func Granting(inventory gpu.Inventory, cards []gpu.Card, allowControl bool) Rule {
+	rule := Rule{allow: slices.Clone(floor), opened: slices.Clone(inventory.OtherDRM), closed: []api.Device{api.Canary}}
+	for _, card := range inventory.Cards {
+		if slices.ContainsFunc(cards, func(c gpu.Card) bool { return c.Device == card.Device }) {
+			rule.opened = append(rule.opened, card.Nodes()...)
+		} else {
+			rule.closed = append(rule.closed, card.Nodes()...)
+		}
+	}
+	for _, node := range sharedNodes(inventory) {
+		if len(cards) > 0 || allowControl && node == gpu.Control {
+			rule.opened = append(rule.opened, node)
+		} else {
+			rule.closed = append(rule.closed, node)
+		}
+	}
+	// By number: "char-nvidiactl" would open all of its major, which is every GPU.
+	for _, node := range rule.opened {
+		if node.Minor == anyMinor {
+			rule.allow = append(rule.allow, fmt.Sprintf("char-%d", node.Major))
+		} else {
+			rule.allow = append(rule.allow, "/dev/char/"+node.String())
+		}
+	}
+	return rule
+}
+
+// anyMinor stands for all of a major.
+const anyMinor = ^uint32(0)
+
+// sharedNodes serve all GPUs, and reach none by themselves.
+func sharedNodes(inventory gpu.Inventory) []api.Device {
+	nodes := []api.Device{gpu.Control, gpu.Modeset}
+	for _, major := range slices.Sorted(maps.Values(inventory.Shared)) {
+		nodes = append(nodes, api.Device{Major: major, Minor: anyMinor})
+	}
+	return nodes
+}
+
+func (r Rule) unrestricted() bool { return len(r.closed) == 0 }

@@ -1,0 +1,173 @@
+// Package gpu finds a machine's NVIDIA GPUs and their device nodes. It opens none of them.
+package gpu
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+// The driver's fixed device numbers.
+var (
+	Control = api.Device{Major: major, Minor: 255}
+	Modeset = api.Device{Major: major, Minor: 254}
+)
+
+// DRMMajor is the major of /dev/dri's nodes.
+const DRMMajor = 226
+
+const (
+	major   = 195
+	gpusDir = "proc/driver/nvidia/gpus"
+)
+
+// Card is a GPU with its DRM nodes.
+type Card struct {
+	api.GPU
+	DRM []api.Device
+}
+
+// Nodes are all the devices that lead to this card alone.
+func (c Card) Nodes() []api.Device { return append([]api.Device{c.Device}, c.DRM...) }
+
+// Inventory is the GPUs of a machine, in bus order.
+type Inventory struct {
+	Cards    []Card
+	Shared   map[string]uint32 // the driver's dynamic majors, such as nvidia-uvm's, by name
+	OtherDRM []api.Device      // nodes of graphics devices that are not NVIDIA's
+}
+
+// Survey is what the kernel says of its drivers without calling into any. It is cheap,
+// and when it has not changed, neither has the inventory.
+type Survey struct {
+	CharDrivers string                // from /proc/devices
+	Buses       []string              // of the GPUs
+	DRM         map[api.Device]string // each node's path under /sys/devices
+}
+
+// TakeSurvey reads a survey from the root of a file system.
+func TakeSurvey(root fs.FS) (Survey, error) {
+	devices, err := fs.ReadFile(root, "proc/devices")
+	if err != nil {
+		return Survey{}, err
+	}
+	s := Survey{DRM: map[api.Device]string{}}
+	s.CharDrivers, _, _ = strings.Cut(string(devices), "Block devices:")
+
+	// DRM comes first: a node that appears meanwhile must not be taken for another vendor's.
+	numbers, _ := fs.Glob(root, "sys/class/drm/*/dev") // fails only for a bad pattern
+	for _, file := range numbers {
+		text, readErr := fs.ReadFile(root, file)
+		device, parseErr := api.ParseDevice(string(text))
+		target, linkErr := fs.ReadLink(root, path.Dir(file))
+		if errors.Join(readErr, parseErr, linkErr) == nil { // or it has just gone, and stays closed
+			s.DRM[device] = target
+		}
+	}
+	entries, err := fs.ReadDir(root, gpusDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Survey{}, err
+	}
+	for _, entry := range entries {
+		s.Buses = append(s.Buses, entry.Name())
+	}
+	return s, nil
+}
+
+// Inventory asks the driver about each GPU of the survey. A stuck GPU can hang it.
+func (s Survey) Inventory(root fs.FS) (Inventory, error) {
+	inventory := Inventory{Shared: map[string]uint32{}}
+	for line := range strings.Lines(s.CharDrivers) {
+		var number uint32
+		var name string
+		if _, err := fmt.Sscan(line, &number, &name); err == nil && number != major && strings.HasPrefix(name, "nvidia") {
+			inventory.Shared[name] = number
+		}
+	}
+	drm := map[string][]api.Device{}
+	for _, device := range sortedDevices(s.DRM) {
+		bus := s.owner(s.DRM[device])
+		drm[bus] = append(drm[bus], device)
+	}
+	inventory.OtherDRM = drm[""]
+
+	for _, bus := range s.Buses {
+		file := path.Join(gpusDir, bus, "information")
+		text, err := fs.ReadFile(root, file)
+		if err != nil {
+			return Inventory{}, err
+		}
+		fields := parseFields(text)
+		if fields["GPU Excluded"] == "Yes" || fields["Blacklisted"] == "Yes" {
+			continue // nvidia-smi gives it no index
+		}
+		minor, err := strconv.ParseUint(fields["Device Minor"], 10, 8)
+		if err != nil {
+			return Inventory{}, fmt.Errorf("/%s gives no Device Minor", file)
+		}
+		card := Card{DRM: drm[bus], GPU: api.GPU{
+			Index: len(inventory.Cards), Model: fields["Model"], Bus: bus,
+			Device: api.Device{Major: major, Minor: uint32(minor)}, Managed: true,
+		}}
+		if uuidPattern.MatchString(fields["GPU UUID"]) { // question marks, until the GPU is first used
+			card.UUID = fields["GPU UUID"]
+		}
+		inventory.Cards = append(inventory.Cards, card)
+	}
+	return inventory, nil
+}
+
+// Find returns this machine's inventory, or an empty one if it cannot be read.
+func Find() Inventory {
+	root := os.DirFS("/")
+	survey, _ := TakeSurvey(root)
+	inventory, _ := survey.Inventory(root)
+	return inventory
+}
+
+// owner returns the GPU that a sysfs path is under, or "".
+func (s Survey) owner(sysfsPath string) string {
+	for part := range strings.SplitSeq(sysfsPath, "/") {
+		if slices.Contains(s.Buses, part) {
+			return part
+		}
+	}
+	return ""
+}
+
+func sortedDevices(nodes map[api.Device]string) []api.Device {
+	return slices.SortedFunc(maps.Keys(nodes), func(a, b api.Device) int { return cmp.Compare(a.Minor, b.Minor) })
+}
+
+// parseFields reads the driver's "Key: value" lines.
+func parseFields(text []byte) map[string]string {
+	fields := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		key, value, _ := strings.Cut(line, ":")
+		fields[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	return fields
+}
+
+// GPUs returns the cards as the API shows them.
+func (inv Inventory) GPUs() []api.GPU {
+	gpus := []api.GPU{}
+	for _, card := range inv.Cards {
+		gpus = append(gpus, card.GPU)
+	}
+	return gpus
+}
+
+// Select returns the cards that are managed, or those that are not.
+func (inv Inventory) Select(managed bool) []Card {
+	return slices.DeleteFunc(slices.Clone(inv.Cards), func(c Card) bool { return c.Managed != managed })
+}

@@ -1,0 +1,50 @@
+package gpu
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var (
+	uuidPattern = regexp.MustCompile(`^(?i)GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	// lspci leaves the domain out, the kernel gives four digits, and nvidia-smi eight.
+	busPattern = regexp.MustCompile(`^(?i)(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])$`)
+)
+
+// CheckName accepts a UUID or a PCI address. An index or a minor can mean another card after a reboot.
+func CheckName(name string) error {
+	if !uuidPattern.MatchString(name) && !busPattern.MatchString(name) {
+		return fmt.Errorf(`%.80q is not a GPU's UUID or PCI address; "sessiond status" shows the addresses`, name)
+	}
+	return nil
+}
+
+// Unmanage returns the inventory with the named cards marked, and the names that match none.
+func (inv Inventory) Unmanage(names []string) (_ Inventory, unmatched []string) {
+	inv.Cards = slices.Clone(inv.Cards)
+	for _, name := range names {
+		i := slices.IndexFunc(inv.Cards, func(c Card) bool {
+			return strings.EqualFold(c.UUID, name) || c.Bus == kernelBus(name)
+		})
+		if i < 0 {
+			unmatched = append(unmatched, name)
+			continue
+		}
+		inv.Cards[i].Managed = false
+	}
+	return inv, unmatched
+}
+
+// kernelBus spells a PCI address as the kernel does.
+func kernelBus(name string) string {
+	parts := busPattern.FindStringSubmatch(name)
+	if parts == nil {
+		return ""
+	}
+	domain, _ := strconv.ParseUint(cmp.Or(parts[1], "0"), 16, 32) // the pattern has checked it
+	return fmt.Sprintf("%04x:%s", domain, strings.ToLower(parts[2]))
+}

@@ -1,0 +1,67 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+// SourceJob asks the slurmd at the other end of an SSH connection which job made it.
+// The answer is that machine's word, and may name anyone's job.
+func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, error) {
+	var fromAddr, toAddr string
+	var fromPort, toPort uint16
+	_, scanErr := fmt.Sscan(sshConnection, &fromAddr, &fromPort, &toAddr, &toPort)
+	from, fromErr := netip.ParseAddr(fromAddr)
+	to, toErr := netip.ParseAddr(toAddr)
+	if errors.Join(scanErr, fromErr, toErr) != nil {
+		return 0, fmt.Errorf("%q is not an SSH connection", sshConnection)
+	}
+	from, to = from.Unmap().WithZone(""), to.Unmap().WithZone("")
+	family := "6"
+	if from.Is4() {
+		family = "4"
+	}
+	scontrol := exec.CommandContext(ctx, "scontrol", "callerid", from.String(), fmt.Sprint(fromPort), to.String(), fmt.Sprint(toPort), family)
+	scontrol.Env = append(os.Environ(), "SLURM_CONF="+n.confPath)
+	out, err := scontrol.Output()
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", scontrol, err)
+	}
+	id, _, _ := strings.Cut(string(out), " ")
+	return api.ParseJobID(id)
+}
+
+var compoundID = regexp.MustCompile(`^(\d+)[_+]\d+$`)
+
+// IsJobName reports whether text has the form that ResolveJob reads.
+func IsJobName(text string) bool {
+	_, err := api.ParseJobID(text)
+	return err == nil || compoundID.MatchString(text)
+}
+
+// ResolveJob reads a job as squeue shows it. A task of an array (12_3) or a component of a
+// heterogeneous job (12+1) has a number of its own, which only slurmctld knows.
+func ResolveJob(ctx context.Context, text string) (api.JobID, error) {
+	parts := compoundID.FindStringSubmatch(text)
+	if parts == nil {
+		return api.ParseJobID(text)
+	}
+	out, err := exec.CommandContext(ctx, "squeue", "--noheader", "--jobs="+parts[1], "--format=%i %A").Output()
+	if err != nil {
+		return 0, fmt.Errorf("squeue does not know job %s (%w); use its number from \"sessiond job list\"", text, err)
+	}
+	for line := range strings.Lines(string(out)) {
+		if id, ok := strings.CutPrefix(strings.TrimSpace(line), text+" "); ok {
+			return api.ParseJobID(id)
+		}
+	}
+	return 0, fmt.Errorf("job %s is not running", text)
+}

@@ -1,0 +1,126 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const (
+	password       = "lab"
+	handshakeLimit = time.Minute
+	commandLimit   = 3 * time.Minute
+)
+
+// Auth is an SSH authentication method.
+type Auth string
+
+// The methods that take different paths through sshd's PAM code.
+const (
+	PublicKey           Auth = "publickey"
+	Password            Auth = "password"
+	KeyboardInteractive Auth = "keyboard-interactive"
+)
+
+// Login is one SSH connection to the guest, and so one PAM session.
+type Login struct {
+	*ssh.Client
+}
+
+// Login connects and authenticates. A refusal by the session stack shows only when a command is run.
+func (g *Guest) Login(ctx context.Context, user string, auth Auth) (*Login, error) {
+	methods := map[Auth]ssh.AuthMethod{
+		PublicKey: ssh.PublicKeys(g.key),
+		Password:  ssh.Password(password),
+		KeyboardInteractive: ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
+			return slices.Repeat([]string{password}, len(questions)), nil
+		}),
+	}
+	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(g.Port))
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	// QEMU accepts connections for a guest that is not listening yet, and then retries slowly.
+	greeted := time.AfterFunc(5*time.Second, func() { _ = conn.Close() })
+	defer greeted.Stop()
+	client, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
+		User: user,
+		Auth: []ssh.AuthMethod{methods[auth]},
+		// Any host key will do: the guest is ours, on loopback.
+		HostKeyCallback: func(string, net.Addr, ssh.PublicKey) error {
+			greeted.Reset(handshakeLimit)
+			return nil
+		},
+		HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
+		Config:            ssh.Config{RekeyThreshold: 1 << 40},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("logging in as %s by %s: %w", user, auth, err)
+	}
+	return &Login{ssh.NewClient(client, channels, requests)}, nil
+}
+
+// Close logs out.
+func (l *Login) Close() { _ = l.Client.Close() }
+
+// Run runs a shell command without a terminal, and returns all that it printed.
+func (l *Login) Run(command string) (string, error) { return l.Feed(command, nil) }
+
+// Feed is Run with standard input.
+func (l *Login) Feed(command string, input io.Reader) (string, error) {
+	return l.session(command, func(s *ssh.Session) ([]byte, error) {
+		s.Stdin = input
+		return s.CombinedOutput(command)
+	})
+}
+
+// Type starts an interactive shell on a terminal, types a line and "exit", and returns the screen.
+func (l *Login) Type(line string) (string, error) {
+	return l.session(line, func(s *ssh.Session) ([]byte, error) {
+		if err := s.RequestPty("vt100", 24, 200, ssh.TerminalModes{ssh.ECHO: 0}); err != nil {
+			return nil, err
+		}
+		s.Stdin = strings.NewReader("PS1=; echo\n" + line + "\nexit\n")
+		screen, err := s.StdoutPipe()
+		if err != nil {
+			return nil, err
+		}
+		if err := s.Shell(); err != nil {
+			return nil, err
+		}
+		out, _ := io.ReadAll(screen) // Wait reports what went wrong
+		return out, s.Wait()
+	})
+}
+
+func (l *Login) session(command string, run func(*ssh.Session) ([]byte, error)) (string, error) {
+	hung := time.AfterFunc(commandLimit, l.Close)
+	defer hung.Stop()
+	s, err := l.NewSession()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", command, err)
+	}
+	defer s.Close()
+	raw, err := run(s)
+	out := strings.TrimSpace(strings.ReplaceAll(string(raw), "\r", ""))
+	if err != nil {
+		return out, fmt.Errorf("%s: %w\n%s", command, err, out)
+	}
+	return out, nil
+}
+
+// SSHOptions are the options with which OpenSSH's ssh, scp and sftp reach the guest.
+func (g *Guest) SSHOptions() []string {
+	return []string{
+		"-F", "none", "-i", g.KeyFile(), "-oPort=" + strconv.Itoa(g.Port), "-oIdentitiesOnly=yes",
+		"-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oLogLevel=ERROR",
+	}
+}
