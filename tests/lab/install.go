@@ -10,7 +10,7 @@ import (
 
 // Install copies the result of "make install" into the guest. It enables nothing.
 func (g *Guest) Install(ctx context.Context) error {
-	goMod, err := onHost(ctx, "go", "env", "GOMOD")
+	source, err := sourceDir(ctx)
 	if err != nil {
 		return err
 	}
@@ -19,7 +19,6 @@ func (g *Guest) Install(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(stage)
-	source := filepath.Dir(strings.TrimSpace(string(goMod)))
 	if _, err := onHost(ctx, "make", "-C", source, "install", "DESTDIR="+stage, "PAMDIR=/usr/lib/x86_64-linux-gnu/security"); err != nil {
 		return err
 	}
@@ -29,4 +28,28 @@ func (g *Guest) Install(ctx context.Context) error {
 	}
 	_, err = g.root.Feed("tar -C / -x --no-overwrite-dir", bytes.NewReader(archive))
 	return err
+}
+
+// InstallTool builds a program under tests/, and puts it on the guest's PATH.
+func (g *Guest) InstallTool(ctx context.Context, name string) error {
+	source, err := sourceDir(ctx)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(source, ".build", name)
+	if _, err := onHost(ctx, "go", "-C", source, "build", "-ldflags=-s", "-o", path, "./tests/"+name); err != nil {
+		return err
+	}
+	program, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	_, err = g.root.Feed("install /dev/stdin /usr/local/bin/"+name, program)
+	return err
+}
+
+func sourceDir(ctx context.Context) (string, error) {
+	goMod, err := onHost(ctx, "go", "env", "GOMOD")
+	return filepath.Dir(strings.TrimSpace(string(goMod))), err
 }

@@ -1,0 +1,200 @@
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"testing"
+)
+
+func TestLoginJoinsItsJob(t *testing.T) {
+	submit(t, "bob", "--gres=gpu:1") // so that alice's minors do not start at 0
+	withAndWithoutPAMSystemd(t, func(t *testing.T, logind bool) {
+		j := submit(t, "alice", "--gres=gpu:2")
+		if !slices.Equal(j.nodes, nodes(1, 2)) {
+			t.Fatalf("the job itself opens %q", j.nodes)
+		}
+		var logins []shell
+		for _, auth := range allAuths {
+			alice := loginBy(t, "alice", auth)
+			wantText(t, alice.screen("true"), fmt.Sprintf("this login is in job %s, with GPUs 0,3. It ends when the job ends.", j.id))
+			alice.isIn(j)
+			logins = append(logins, alice)
+		}
+
+		alice := logins[0]
+		wantEqual(t, "CUDA_VISIBLE_DEVICES", alice.run("echo ${CUDA_VISIBLE_DEVICES-unset}"), "unset")
+		sshd := alice.run("echo $PPID")
+		if pids := root(t).run("scontrol listpids %s", j.id); !regexp.MustCompile(`(?m)^` + sshd + ` +` + j.id).MatchString(pids) {
+			t.Errorf("process %s is not in:\n%s", sshd, pids)
+		}
+		if logind {
+			wantEqual(t, "logind's state", root(t).run("loginctl show-session --value -p State %s", alice.run("echo $XDG_SESSION_ID")), "active")
+			wantEqual(t, "runtime directory", alice.run(`test -w "$XDG_RUNTIME_DIR" && echo "$XDG_RUNTIME_DIR"`), "/run/user/1000")
+			wantText(t, alice.run("systemctl --user show -p Version"), "Version=")
+		}
+		wantText(t, alice.run("sessiond sessions"), "job "+j.id, "0,3")
+		login(t, "carol").isConfined()
+
+		background := alice.run("setsid nohup sleep 1h >/dev/null 2>&1 & echo $!")
+		cancel(t, j.id)
+		for _, alice := range logins {
+			alice.awaitDisconnect()
+		}
+		root(t).await("! kill -0 %s && ! pgrep -f '^sessiond tether'", background)
+		login(t, "alice").isConfined()
+	})
+}
+
+func TestLoginInACPUJobOpensNoGPU(t *testing.T) {
+	j := submit(t, "alice", "")
+	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
+		alice := login(t, "alice")
+		wantText(t, alice.screen("true"), "is in job "+j.id+", with no GPU")
+		alice.isIn(job{j.id, sharedNodes})
+	})
+}
+
+func TestJobThatCanOpenOthersGPUsIsNotJoined(t *testing.T) {
+	t.Run("ConstrainDevices=no", func(t *testing.T) {
+		reconfigureSlurm(t, "echo ConstrainDevices=no >cgroup.conf")
+		j := submit(t, "alice", "--gres=gpu:1")
+		if !slices.Equal(j.nodes, allNodes) {
+			t.Fatalf("the job itself opens only %q", j.nodes)
+		}
+		// The job keeps running without a filter, whatever the file says from now on.
+		root(t).run("echo ConstrainDevices=yes >/etc/slurm/cgroup.conf")
+		withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
+			alice := login(t, "alice")
+			wantText(t, alice.screen("true"), "has no GPU: it cannot join job "+j.id, "ConstrainDevices=yes")
+			alice.isConfined()
+			alice.fails(125, "sessiond attach -- true", "ConstrainDevices=yes")
+		})
+		setPolicy(t, "[slurm]\nadopt_failure = 'deny'")
+		login(t, "alice").isRefused("cannot join job " + j.id)
+	})
+
+	t.Run("GRES misses a GPU", func(t *testing.T) {
+		reconfigureSlurm(t, "sed -i s/0-3/0-2/ gres.conf", "sed -i s/gpu:4/gpu:3/ slurm.conf")
+		j := submit(t, "alice", "")
+		alice := login(t, "alice")
+		wantText(t, alice.screen("true"), "gres.conf does not list /dev/nvidia3")
+		alice.isConfined()
+		wantText(t, alice.run("sessiond status"), "warning: no login can join a job: gres.conf does not list /dev/nvidia3")
+
+		setPolicy(t, `gpus.unmanaged = ["00:11.0", "00:13.0", "00:12.0"]`)
+		login(t, "alice").isIn(job{j.id, nodes(3)})
+	})
+}
+
+func TestPlacementsSurviveRestarts(t *testing.T) {
+	j := submit(t, "alice", "--gres=gpu:2")
+	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
+		alice, bob := login(t, "alice"), login(t, "bob")
+		for _, command := range []string{"systemctl daemon-reload", "systemctl restart sessiond"} {
+			root(t).run("%s", command)
+			alice.isIn(j)
+			bob.isConfined()
+			login(t, "alice").isIn(j)
+			login(t, "bob").isConfined()
+		}
+		wantText(t, bob.run("sessiond sessions"), "job "+j.id)
+	})
+}
+
+func TestAdoptionNeedsNoController(t *testing.T) {
+	j := submit(t, "alice", "--gres=gpu:1")
+	t.Cleanup(func() { root(t).await("systemctl start slurmctld && squeue") })
+	root(t).run("systemctl stop slurmctld")
+	login(t, "alice").isIn(j)
+}
+
+func TestConfiglessSlurm(t *testing.T) {
+	const dropIn = "/run/systemd/system/slurm%s.service.d/configless.conf"
+	t.Cleanup(func() {
+		root(t).run("rm -r /run/systemd/system/slurm*.d /run/slurm/conf; mv -T /etc/slurm-controller /etc/slurm; systemctl daemon-reload")
+		restartSlurm(t)
+	})
+	writeFile(t, fmt.Sprintf(dropIn, "ctld"), "[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURM_CONF=/etc/slurm-controller/slurm.conf\n")
+	writeFile(t, fmt.Sprintf(dropIn, "d"), "[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURMD_OPTIONS=--conf-server=127.0.0.1\nRestart=on-failure\n")
+	root(t).run("mv /etc/slurm /etc/slurm-controller; systemctl daemon-reload; systemctl restart slurmctld")
+	root(t).await("SLURM_CONF=/etc/slurm-controller/slurm.conf sinfo")
+	root(t).run("systemctl restart slurmd")
+	root(t).await("test -e /run/slurm/conf/slurm.conf && scontrol show slurmd")
+
+	j := submit(t, "alice", "--gres=gpu:1")
+	login(t, "alice").isIn(j)
+}
+
+func TestLoginGetsTheJobsDisplay(t *testing.T) {
+	alice := login(t, "alice")
+	alice.run("xauth -q add lab/unix:42 . 00112233445566778899aabbccddeeff 2>/dev/null; " +
+		"DISPLAY=localhost:42 srun --x11 sh -c 'echo $SLURM_JOB_ID $DISPLAY $XAUTHORITY; exec sleep 1h' >x11 2>&1 </dev/null &")
+	var id, display, authority string
+	if _, err := fmt.Sscan(alice.await("grep . x11"), &id, &display, &authority); err != nil {
+		t.Fatalf("%v: %s", err, alice.run("cat x11"))
+	}
+	t.Cleanup(func() { cancel(t, id) })
+
+	const show = `echo "$SLURM_JOB_ID ${DISPLAY-none} ${XAUTHORITY-none}"`
+	wantEqual(t, "variables", login(t, "alice").run(show), id+" "+display+" "+authority)
+	setPolicy(t, "slurm.x11 = false")
+	wantEqual(t, "variables without x11", login(t, "alice").run(show), id+" none none")
+}
+
+func TestLoginSeesTheJobsPrivateTmp(t *testing.T) {
+	reconfigureSlurm(t, "echo JobContainerType=job_container/tmpfs >>slurm.conf",
+		`printf '%s\n' AutoBasePath=true BasePath=/var/spool/job-tmp >job_container.conf`)
+	id := sbatch(t, "alice", "--gres=gpu:1 --wrap 'echo private >/tmp/of-the-job; "+jobScript+"'")
+	j := awaitJob(t, id)
+	root(t).run("! test -e /tmp/of-the-job")
+	for _, auth := range allAuths {
+		alice := loginBy(t, "alice", auth)
+		alice.isIn(j)
+		wantEqual(t, "the job's file", alice.run("cat /tmp/of-the-job"), "private")
+	}
+	wantText(t, login(t, "alice").run("sessiond attach -- true"), "cannot join the job's namespaces")
+
+	setPolicy(t, "slurm.join_container = false")
+	alice := login(t, "alice")
+	alice.isIn(j)
+	alice.run("! test -e /tmp/of-the-job")
+}
+
+func TestLogindEndsAnAdoptedLogin(t *testing.T) {
+	j := submit(t, "alice", "--gres=gpu:1")
+	first, second, third := login(t, "alice"), login(t, "alice"), login(t, "alice")
+	root(t).run("systemctl restart sessiond") // the tethers must not depend on it
+
+	root(t).run("loginctl terminate-session %s", first.run("echo $XDG_SESSION_ID"))
+	first.awaitDisconnect()
+	second.isIn(j)
+
+	root(t).run("loginctl kill-session %s", second.run("echo $XDG_SESSION_ID"))
+	second.awaitDisconnect()
+	third.isIn(j)
+
+	root(t).run("loginctl terminate-user alice")
+	third.awaitDisconnect()
+	root(t).await("! loginctl show-user alice")
+	wantEqual(t, "the job", root(t).run("squeue -h -j %s -o %%T", j.id), "RUNNING")
+	login(t, "alice").isIn(j)
+}
+
+func TestMultiplexersKeepTheJobsGPUs(t *testing.T) {
+	j := submit(t, "alice", "--gres=gpu:2")
+	alice := login(t, "alice")
+	// A pane is moved, if at all, just after it starts; so it reports only when it is asked to.
+	writeFile(t, "/var/tmp/pane", "read -r _ <$1.go; { "+whereAmI+"; } >$1.new; mv $1.new $1; exec sleep 1h\n")
+	alice.run("rm -f tmux* screen*; mkfifo tmux.go screen.go")
+	alice.run("tmux new-session -d sh /var/tmp/pane tmux && tmux list-panes && screen -dm sh /var/tmp/pane screen")
+	alice.Close()
+
+	alice = login(t, "alice")
+	for _, name := range []string{"tmux", "screen"} {
+		alice.run("echo >%s.go", name)
+		wantInJob(t, alice.await("cat %s", name), j)
+	}
+	cancel(t, j.id)
+	root(t).await("! pgrep -u alice -i 'tmux|screen|sleep'")
+}

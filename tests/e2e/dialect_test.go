@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"context"
+	"sync"
+	"testing"
+)
+
+var installFakeStepd = sync.OnceValue(func() error { return guest.InstallTool(context.Background(), "fakestepd") })
+
+// startFakeStepd starts a scripted stepd for a job of alice's that has /dev/nvidia1, and returns its unit.
+func startFakeStepd(t *testing.T, id, flags string) string {
+	t.Helper()
+	if err := installFakeStepd(); err != nil {
+		t.Fatal(err)
+	}
+	unit := "fakestepd-" + id
+	undo(t, "systemctl stop %s 2>/dev/null; rm -f /var/spool/slurmd/lab_%s.4294967292", unit, id)
+	root(t).run("systemd-run --quiet --collect --unit=%s -p Type=notify -p Delegate=yes fakestepd -job %s %s", unit, id, flags)
+	return unit
+}
+
+func needCgroupV2(t *testing.T) {
+	if guest.CgroupV1 {
+		t.Skip("the scripted stepd has only cgroup v2's layouts")
+	}
+}
+
+func TestNewerSlurmDialects(t *testing.T) {
+	needCgroupV2(t)
+	for name, c := range map[string]struct{ flags, cgroup string }{
+		"25.11": {"-version 44", "/job_90000/step_extern/user/task_special"},
+		"26.05": {"-version 45 -cgroup s5K1KKYAYG5D00", "/s5K1KKYAYG5D00/step_extern/user/task_special"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			startFakeStepd(t, "90000", c.flags+" -namespaces")
+			alice := login(t, "alice")
+			wantText(t, alice.screen("true"), "is in job 90000, with GPU 3.", "could not join the job's user namespace")
+			wantText(t, alice.cgroup(), c.cgroup)
+			alice.opens(nodes(1))
+			wantEqual(t, "the job's /tmp", alice.run("cat /tmp/of-the-job"), "private")
+			wantEqual(t, "the first process of its PID namespace", alice.run("cat /proc/1/comm; test -d /proc/$$"), "sleep")
+		})
+	}
+}
+
+func TestStepdThatMisbehavesLeavesTheLoginConfined(t *testing.T) {
+	needCgroupV2(t)
+	for _, c := range []struct{ fault, told string }{
+		{"starting", "job 90000 is starting"},
+		{"ending", "job 90000 is ending"},
+		{"other-owner-on-second-connection", "it is another user's"},
+		{"ending-on-second-connection", "it is ending"},
+		{"hangs-up-on-adopt", "it is ending"},
+		{"claims-to-adopt", "did not move the process"},
+		{"ends-after-adopt", "it is ending"},
+		{"silent-after-adopt", "does not answer"},
+		{"no-filter", "ConstrainDevices=yes"},
+	} {
+		t.Run(c.fault, func(t *testing.T) {
+			startFakeStepd(t, "90000", "-fault "+c.fault)
+			alice := login(t, "alice")
+			wantText(t, alice.screen("true"), c.told)
+			alice.isConfined()
+		})
+	}
+}
