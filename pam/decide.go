@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/journal"
-	"github.com/godbus/dbus/v5"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
@@ -16,7 +15,7 @@ import (
 const retryInterval = 250 * time.Millisecond
 
 // decide has this process placed, proves the result and records it, all within timeout.
-func decide(login api.Login, timeout time.Duration) (api.Decision, []dbus.UnixFD) {
+func decide(login api.Login, timeout time.Duration) api.Decision {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	// The daemon gives up before we stop listening, and that leaves time for the fallback.
@@ -24,7 +23,7 @@ func decide(login api.Login, timeout time.Duration) (api.Decision, []dbus.UnixFD
 	listening, stop := context.WithTimeout(ctx, timeout*8/10)
 	defer stop()
 
-	client, placement, namespaces, err := askDaemon(listening, login, api.In(timeout*4/10))
+	client, placement, err := askDaemon(listening, login, api.In(timeout*4/10))
 	if err != nil {
 		placement = withoutDaemon(ctx, login, err)
 	} else {
@@ -36,23 +35,23 @@ func decide(login api.Login, timeout time.Duration) (api.Decision, []dbus.UnixFD
 	if client == nil || client.RecordLogin(listening, decision) != nil {
 		record(ctx, decision)
 	}
-	return decision, namespaces
+	return decision
 }
 
 // askDaemon tries again until lastTry while no daemon is there, so that a restart goes unnoticed.
-func askDaemon(ctx context.Context, login api.Login, lastTry api.Instant) (*api.Client, api.Placement, []dbus.UnixFD, error) {
+func askDaemon(ctx context.Context, login api.Login, lastTry api.Instant) (*api.Client, api.Placement, error) {
 	for {
 		client, err := api.Dial(ctx)
 		if err == nil {
-			placement, namespaces, placeErr := client.PlaceLogin(ctx, login)
+			placement, placeErr := client.PlaceLogin(ctx, login)
 			if placeErr == nil {
-				return client, placement, namespaces, nil
+				return client, placement, nil
 			}
 			client.Close()
 			err = placeErr
 		}
 		if !errors.Is(err, api.ErrNotRunning) || lastTry.Left() < 0 {
-			return nil, api.Placement{}, nil, err
+			return nil, api.Placement{}, err
 		}
 		time.Sleep(retryInterval)
 	}

@@ -14,7 +14,7 @@
 #define ADDRESS_SPACE_NEEDED (2000000UL << 10)
 
 // The runtime's constructor, which late_start.ld keeps the loader from running.
-extern void (*const go_runtime_start)(int argc, char **argv) __attribute__((visibility("hidden")));
+extern void (*const go_runtime_start)(int argc, char **argv) __attribute__((weak, visibility("hidden")));
 
 // argv, the environment and an empty auxv, so that Go takes no setting from the host.
 static char *go_arguments[] = {
@@ -62,6 +62,8 @@ int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **ar
 		return PAM_USER_UNKNOWN;
 	if (account->pw_uid == 0)
 		return PAM_SUCCESS;
+	if (!&go_runtime_start)
+		return refuse(pamh, "pam_sessiond.so was linked without late_start.ld; build it with make");
 	// Go's threads do not survive a fork, and a call into Go would hang.
 	if (go_pid && go_pid != getpid())
 		return refuse(pamh, "this service opened a session in the fork of another");

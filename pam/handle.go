@@ -41,8 +41,7 @@ func openSession(pamh *C.pam_handle_t, flags, argc C.int, argv **C.char, uid C.u
 	}
 
 	login := api.Login{UID: api.UID(uid), User: C.GoString(user), Service: pam.service(), Connection: pam.getenv("SSH_CONNECTION")}
-	decision, namespaces := decide(login, opts.timeout)
-	defer closeAll(namespaces)
+	decision := decide(login, opts.timeout)
 	if opts.debug {
 		pam.log(C.LOG_DEBUG, fmt.Sprintf("decided in %s: %s", time.Since(started), api.Encode(decision)))
 	}
@@ -57,7 +56,7 @@ func openSession(pamh *C.pam_handle_t, flags, argc C.int, argv **C.char, uid C.u
 	if flags&C.PAM_SILENT == 0 {
 		pam.tell(C.PAM_TEXT_INFO, decision.Message("login")...)
 	}
-	if err := join(namespaces); err != nil {
+	if err := join(decision.Placement.Namespaces); err != nil {
 		text := fmt.Sprintf("This login could not join the job's namespaces (%v), so it does not see the job's /tmp.", err)
 		pam.log(C.LOG_WARNING, text)
 		pam.tell(C.PAM_TEXT_INFO, text)

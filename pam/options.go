@@ -5,12 +5,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
 const (
 	defaultTimeout = 5 * time.Second
 	minTimeout     = time.Second
-	maxTimeout     = time.Minute
 )
 
 // options are the words after the module's name on its PAM line.
@@ -32,7 +33,7 @@ func parseOptions(args []string) (opts options, complaints []string) {
 				value += "s" // as other PAM modules read a bare number
 			}
 			timeout, err := time.ParseDuration(value)
-			if err != nil || timeout < minTimeout || timeout > maxTimeout {
+			if err != nil || timeout < minTimeout || timeout > api.MaxTimeout {
 				complaints = append(complaints, fmt.Sprintf("ignoring %q: give a time from 1s to 60s, such as timeout=5s", arg))
 				continue
 			}

@@ -18,9 +18,6 @@ const (
 	BusName                    = "io.gpusessiond.Manager1"
 	Interface                  = BusName
 	ObjectPath dbus.ObjectPath = "/io/gpusessiond/Manager1"
-
-	// BusAddress is fixed: a root process must not take it from its caller's environment.
-	BusAddress = "unix:path=/run/dbus/system_bus_socket"
 )
 
 // The D-Bus errors of a request that only root may make, and of one that could not be carried out.
@@ -42,7 +39,7 @@ type Client struct {
 
 // Dial connects to the system bus. The connection ends with ctx.
 func Dial(ctx context.Context) (*Client, error) {
-	conn, err := dbus.Connect(BusAddress, dbus.WithContext(ctx))
+	conn, err := ConnectBus(ctx)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil, ErrNoAnswer
@@ -55,16 +52,9 @@ func Dial(ctx context.Context) (*Client, error) {
 // Close ends the connection.
 func (c *Client) Close() { _ = c.conn.Close() }
 
-// PlaceLogin places the calling process, which must be root's. The descriptors are
-// namespaces to join; the caller closes them.
-func (c *Client) PlaceLogin(ctx context.Context, login Login) (Placement, []dbus.UnixFD, error) {
-	var reply Document[Placement]
-	var namespaces []dbus.UnixFD
-	if err := explain(ctx, c.call(ctx, "PlaceLogin", Encode(login)).Store(&reply, &namespaces)); err != nil {
-		return Placement{}, nil, err
-	}
-	placement, err := reply.Decode()
-	return placement, namespaces, err
+// PlaceLogin places the calling process, which must be root's.
+func (c *Client) PlaceLogin(ctx context.Context, login Login) (Placement, error) {
+	return result[Placement](ctx, c.call(ctx, "PlaceLogin", Encode(login)))
 }
 
 // RecordLogin tells the daemon how a login ended up. Only root may call it.

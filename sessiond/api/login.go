@@ -37,6 +37,9 @@ func In(d time.Duration) Instant {
 // Left is the time until i.
 func (i Instant) Left() time.Duration { return time.Duration(i - In(0)) }
 
+// MaxTimeout is the longest that the module may be told to wait for a placement.
+const MaxTimeout = time.Minute
+
 // Login is a PAM session that is being opened.
 type Login struct {
 	UID        UID     `json:"uid"`
@@ -66,6 +69,8 @@ type Placement struct {
 	Notes   []string `json:"notes,omitempty"` // sentences for the user
 	Env     []string `json:"env,omitempty"`   // NAME=value
 	GPUs    []GPU    `json:"gpus,omitempty"`  // all on the machine
+	// Namespaces are files to pass to setns(2). They stay for MaxTimeout.
+	Namespaces []string `json:"namespaces,omitempty"`
 }
 
 // Decision is a login, its placement, and the kernel's word on what it may open.

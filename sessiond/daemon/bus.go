@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -65,32 +64,25 @@ func serve(ctx context.Context, bus *dbus.Conn, d *daemon) error {
 	return nil
 }
 
-func (s *service) PlaceLogin(sender dbus.Sender, request api.Document[api.Login]) (api.Document[api.Placement], []dbus.UnixFD, *dbus.Error) {
-	var namespaces []*os.File
-	login, decodeErr := request.Decode()
-	placement, busErr := answer(s, sender, rootOnly, func(_ context.Context, c caller) (placement api.Placement, err error) {
-		if decodeErr != nil {
-			return placement, decodeErr
+func (s *service) PlaceLogin(sender dbus.Sender, request api.Document[api.Login]) (api.Document[api.Placement], *dbus.Error) {
+	return answer(s, sender, rootOnly, func(_ context.Context, c caller) (api.Placement, error) {
+		login, err := request.Decode()
+		if err != nil {
+			return api.Placement{}, err
 		}
 		ctx, cancel := context.WithTimeout(s.ctx, login.Deadline.Left())
 		defer cancel()
 		process, err := openCaller(c)
-		if err == nil {
-			defer process.close()
-			placement, namespaces, err = s.daemon.placeLogin(ctx, login, process)
+		if err != nil {
+			return api.Placement{}, err
 		}
+		defer process.close()
+		placement, err := s.daemon.placeLogin(ctx, login, process)
 		if err != nil {
 			err = fmt.Errorf("sessiond could not place it: %w", err)
 		}
 		return placement, err
 	})
-	var fds []dbus.UnixFD
-	for _, namespace := range namespaces {
-		fds = append(fds, dbus.UnixFD(namespace.Fd()))
-		// godbus does not tell when a reply has gone. By then, the module has stopped listening.
-		time.AfterFunc(login.Deadline.Left()+callTimeout, func() { _ = namespace.Close() })
-	}
-	return placement, fds, busErr
 }
 
 func (s *service) RecordLogin(sender dbus.Sender, request api.Document[api.Decision]) *dbus.Error {

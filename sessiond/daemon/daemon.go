@@ -51,12 +51,12 @@ func Run(ctx context.Context) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
-	bus, err := dbus.Connect(api.BusAddress)
+	bus, err := api.ConnectBus(context.WithoutCancel(ctx))
 	if err != nil {
 		return fmt.Errorf("connecting to the system bus: %w", err)
 	}
 	defer bus.Close()
-	manager, err := systemd.NewSystemConnectionContext(context.WithoutCancel(ctx))
+	manager, err := gate.ConnectSystemd(ctx)
 	if err != nil {
 		return fmt.Errorf("connecting to systemd: %w", err)
 	}

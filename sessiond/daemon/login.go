@@ -16,28 +16,27 @@ import (
 )
 
 // placeLogin confines a login first, so that it is confined whatever fails later, and then looks for its job.
-func (d *daemon) placeLogin(ctx context.Context, login api.Login, process *process) (api.Placement, []*os.File, error) {
+func (d *daemon) placeLogin(ctx context.Context, login api.Login, process *process) (api.Placement, error) {
 	if login.UID == 0 {
-		return api.Placement{Outcome: api.Exempt}, nil, nil
+		return api.Placement{Outcome: api.Exempt}, nil
 	}
 	v, scope, exempt, err := d.confine(ctx, process.pid, login.UID)
 	if err != nil {
-		return api.Placement{}, nil, err
+		return api.Placement{}, err
 	}
 	var placement api.Placement
-	var namespaces []*os.File
 	switch {
 	case exempt:
 		placement.Outcome = api.Exempt
 	case !v.policy.Adopts(login.Service):
 		placement = api.Placement{Outcome: api.Confined, Reason: login.Service + " sessions do not join jobs", Notes: []string{policy.AdviceGetGPU}}
 	default:
-		if placement, namespaces, err = d.placeInJob(ctx, v, login, process, &scope); err != nil {
-			return api.Placement{}, nil, err
+		if placement, err = d.placeInJob(ctx, v, login, process, &scope); err != nil {
+			return api.Placement{}, err
 		}
 	}
 	placement.Scope, placement.GPUs = scope.Name, v.inventory.GPUs()
-	return placement, namespaces, nil
+	return placement, nil
 }
 
 // confine puts a process in a scope with its user's rule, and returns the view that the rule is from.
@@ -55,7 +54,7 @@ func (d *daemon) confine(ctx context.Context, pid int, uid api.UID) (v *view, sc
 }
 
 // placeInJob updates scope if the login had to be taken out of its job again.
-func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, process *process, scope *gate.Scope) (api.Placement, []*os.File, error) {
+func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, process *process, scope *gate.Scope) (api.Placement, error) {
 	found := d.findJobs(ctx, v, login.UID)
 	placement := v.policy.Decide(d.facts(found, login.UID, func() api.JobID {
 		ctx, cancel := share(ctx, 2)
@@ -68,7 +67,7 @@ func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, proce
 		if len(found.silent) > 0 {
 			placement.Notes = append(placement.Notes, fmt.Sprintf("Slurm did not answer for job %d.", found.silent[0]))
 		}
-		return placement, nil, nil
+		return placement, nil
 	}
 
 	err := v.checkGRES(found.node)
@@ -83,22 +82,21 @@ func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, proce
 		failed := v.policy.AdoptionFailed(placement.Job, err)
 		if errors.As(err, new(slurm.UnsettledError)) {
 			_, *scope, _, err = d.confine(ctx, process.pid, login.UID)
-			return failed, nil, err
+			return failed, err
 		}
-		return failed, nil, nil
+		return failed, nil
 	}
 
 	placement.Env = adopted.Env
-	var joinable []*os.File
 	for _, namespace := range adopted.Namespaces {
 		if namespace.Kind == unix.CLONE_NEWUSER { // the kernel lets only a process with one thread join it
 			placement.Notes = append(placement.Notes, "This login could not join the job's user namespace.")
-			_ = namespace.File.Close()
 		} else {
-			joinable = append(joinable, namespace.File)
+			placement.Namespaces = append(placement.Namespaces, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.File.Fd()))
 		}
 	}
-	return placement, joinable, nil
+	time.AfterFunc(api.MaxTimeout, adopted.Close) // by then the module has opened them
+	return placement, nil
 }
 
 // share gives a step that may hang one of n parts of the time left, so that what follows still has some.

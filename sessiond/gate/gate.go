@@ -28,6 +28,11 @@ type user struct {
 	allow []string
 }
 
+// ConnectSystemd connects over the system bus. The connection outlasts ctx, for the sake of cleaning up.
+func ConnectSystemd(ctx context.Context) (*systemd.Conn, error) {
+	return systemd.NewConnection(func() (*dbus.Conn, error) { return api.ConnectBus(context.WithoutCancel(ctx)) })
+}
+
 // New returns a gate that works through conn.
 func New(conn *systemd.Conn) *Gate {
 	return &Gate{systemd: conn, users: map[api.UID]*user{}}

@@ -21,10 +21,10 @@ const (
 var pamServices = []string{"sshd", "login", "cron", "crond", "atd"}
 
 var (
-	// ourLines also matches them as an admin may have left them, with options or other spacing.
-	ourLines = regexp.MustCompile(`(?m)(\n?^# gpu-sessiond:.*\n)?` +
-		`(^session\s+\[success=1 default=ignore\]\s+pam_succeed_if\.so\s+quiet uid eq 0\s*\n)?` +
-		`^[ \t]*-?session\s[^#\n]*pam_sessiond\.so.*\n?`)
+	// ourLines also matches them as an admin may have left them: with options, or with comments in between.
+	ourLines = regexp.MustCompile(`(?m)(?:\n?^# gpu-sessiond:.*\n)?` +
+		`(?:^[ \t]*session\s+\[success=1 default=ignore\]\s+pam_succeed_if\.so\s.*\n((?:[ \t]*(?:#.*)?\n)*))?` +
+		`^[ \t]*-?session[ \t][^#\n]*pam_sessiond\.so.*\n?`)
 	slurmAdoptLine = regexp.MustCompile(`(?m)^[^#\n]*pam_slurm_adopt\.so`)
 )
 
@@ -38,11 +38,14 @@ func withModule(stack string) string {
 
 func withoutModule(stack string) string {
 	for {
-		found := ourLines.FindStringIndex(stack)
+		found := ourLines.FindStringSubmatchIndex(stack)
 		if found == nil {
 			return stack
 		}
 		before, after := stack[:found[0]], stack[found[1]:]
+		if found[2] >= 0 {
+			after = stack[found[2]:found[3]] + after // the admin's comments
+		}
 		if before != "" && after != "" && !strings.HasSuffix(before, "\n") {
 			before += "\n"
 		}

@@ -80,7 +80,7 @@ func enable(ctx context.Context, manager *systemd.Conn, out io.Writer) error {
 }
 
 func startDaemon(ctx context.Context, manager *systemd.Conn) error {
-	bus, err := dbus.Connect(api.BusAddress, dbus.WithContext(ctx))
+	bus, err := api.ConnectBus(ctx)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func connect(ctx context.Context, command string) (*systemd.Conn, error) {
 	if err := requireRoot(command); err != nil {
 		return nil, err
 	}
-	manager, err := systemd.NewSystemConnectionContext(context.WithoutCancel(ctx))
+	manager, err := gate.ConnectSystemd(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach systemd over the system bus: %w", err)
 	}

@@ -9,7 +9,10 @@ import (
 	"strings"
 )
 
-const maxHosts = 1 << 17
+const (
+	maxHosts  = 1 << 17
+	maxRanges = 8 // in one name
+)
 
 var hostlistItem = regexp.MustCompile(`(?:[^,\s\[]|\[[^\]]*\]?)+`)
 
@@ -17,6 +20,9 @@ var hostlistItem = regexp.MustCompile(`(?:[^,\s\[]|\[[^\]]*\]?)+`)
 func expand(list string) ([]string, error) {
 	var names []string
 	for _, item := range hostlistItem.FindAllString(list, -1) {
+		if strings.Count(item, "[") > maxRanges {
+			return nil, fmt.Errorf("%.80q has more than %d ranges", item, maxRanges)
+		}
 		expanded, err := expandItem(item, maxHosts-len(names))
 		if err != nil {
 			return nil, fmt.Errorf("%.80q: %w", list, err)

@@ -78,6 +78,5 @@ func mainPID(t *testing.T, unit string) string {
 // journalSince returns a command that prints the product's entries from now on.
 func journalSince(t *testing.T) string {
 	t.Helper()
-	cursor := root(t).run("journalctl --sync && journalctl -q -n1 -o export | sed -n 's/^__CURSOR=//p'")
-	return "journalctl -q --after-cursor='" + cursor + "' SYSLOG_IDENTIFIER=sessiond"
+	return "journalctl -q -t sessiond --since=@" + root(t).run("journalctl --sync && date +%%s.%%6N")
 }

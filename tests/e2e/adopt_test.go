@@ -163,6 +163,11 @@ func TestLoginSeesTheJobsPrivateTmp(t *testing.T) {
 
 func TestLogindEndsAnAdoptedLogin(t *testing.T) {
 	j := submit(t, "alice", "--gres=gpu:1")
+	left := login(t, "alice")
+	session := left.run("echo $XDG_SESSION_ID")
+	left.Close()
+	root(t).await("! loginctl show-session %s", session)
+
 	first, second, third := login(t, "alice"), login(t, "alice"), login(t, "alice")
 	root(t).run("systemctl restart sessiond") // the tethers must not depend on it
 

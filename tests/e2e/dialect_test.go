@@ -16,7 +16,7 @@ func startFakeStepd(t *testing.T, id, flags string) string {
 	}
 	unit := "fakestepd-" + id
 	undo(t, "systemctl stop %s 2>/dev/null; rm -f /var/spool/slurmd/lab_%s.4294967292", unit, id)
-	root(t).run("systemd-run --quiet --collect --unit=%s -p Type=notify -p Delegate=yes fakestepd -job %s %s", unit, id, flags)
+	root(t).run("systemd-run --quiet --collect --unit=%s -p Type=notify -p Delegate=yes -p KillSignal=KILL fakestepd -job %s %s", unit, id, flags)
 	return unit
 }
 

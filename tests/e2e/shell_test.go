@@ -16,7 +16,7 @@ import (
 )
 
 // patience bounds a wait for a condition. It is no claim about speed.
-const patience = 90 * time.Second
+const patience = time.Minute
 
 var (
 	allAuths = []lab.Auth{lab.PublicKey, lab.Password, lab.KeyboardInteractive}

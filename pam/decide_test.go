@@ -1,0 +1,50 @@
+package main
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+func TestOnlyAProvenPlacementStands(t *testing.T) {
+	gpu, noProbe := []api.Device{{Major: 195}}, errors.New("no probe nodes")
+	for _, c := range []struct {
+		placed   api.Outcome
+		open     []api.Device
+		probeErr error
+		want     api.Outcome
+	}{
+		{api.Confined, nil, nil, api.Confined},
+		{api.Confined, gpu, nil, api.Refused},
+		{api.Confined, nil, noProbe, api.Refused},
+		{api.Adopted, gpu, nil, api.Adopted},
+		{api.Adopted, nil, noProbe, api.Refused},
+		{api.Exempt, gpu, noProbe, api.Exempt},
+		{api.Refused, nil, nil, api.Refused},
+		{"from a newer daemon", gpu, nil, api.Refused},
+	} {
+		if got := proven(api.Placement{Outcome: c.placed}, c.open, c.probeErr); got.Outcome != c.want {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
+func TestOptions(t *testing.T) {
+	for arg, c := range map[string]struct {
+		want       options
+		complaints int
+	}{
+		"debug":          {options{defaultTimeout, true}, 0},
+		"timeout=1500ms": {options{1500 * time.Millisecond, false}, 0},
+		"timeout=10":     {options{10 * time.Second, false}, 0},
+		"timeout=0":      {options{defaultTimeout, false}, 1},
+		"timeout=1h":     {options{defaultTimeout, false}, 1},
+		"timout=5s":      {options{defaultTimeout, false}, 1},
+	} {
+		if got, complaints := parseOptions([]string{arg}); got != c.want || len(complaints) != c.complaints {
+			t.Errorf("%s: got %+v, %q", arg, got, complaints)
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package policy
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/gpu-sessiond/gpu-sessiond/etc"
+)
+
+func load(t *testing.T, text string) (Policy, error) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("p.toml", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load("p.toml")
+}
+
+func wantPolicy(t *testing.T, text string, want Policy) {
+	t.Helper()
+	if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v\nwant %+v\nfrom:\n%s", got, err, want, text)
+	}
+}
+
+func TestEmptyAbsentAndShippedFilesAreTheDefaults(t *testing.T) {
+	wantPolicy(t, "", Default())
+	wantPolicy(t, etc.Policy, Default())
+	if got, err := Load(filepath.Join(t.TempDir(), "absent")); err != nil || !reflect.DeepEqual(got, Default()) {
+		t.Errorf("absent file: got %+v, %v", got, err)
+	}
+}
+
+func TestShippedFileAndManualShowEveryKey(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/policy.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	uncommented := regexp.MustCompile(`(?m)^#(\w)`).ReplaceAllString(etc.Policy, "$1")
+	for key := range new(Policy).settings() {
+		if !strings.Contains(uncommented, "\n"+key[strings.Index(key, ".")+1:]+" = ") || !strings.Contains(string(manual), "`"+key+"`") {
+			t.Errorf("%s is missing from etc/policy.toml or docs/policy.md", key)
+		}
+	}
+	wantPolicy(t, uncommented, Default())
+}
+
+const everyKey = `mode = "slurm"
+log_level = "debug"
+[exempt]
+users = ["ann", "EXAMPLE\\bo"]
+groups = [
+  "domain admins", # with a space
+]
+[gpus]
+unmanaged = ["3B:00.0"]
+allow_control = true
+[login]
+without_job = "deny"
+confine_units = ["jupyterhub.service"]
+[slurm]
+adopt = "on-request"
+several_jobs = "deny"
+adopt_failure = "deny"
+lookup_failure = "deny"
+x11 = false
+join_container = false
+services = ["sshd", "login"]
+node_name = "gpu01"
+config = "/opt/slurm.conf"
+`
+
+func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
+	want := Policy{
+		Mode: ModeSlurm, LogLevel: LogDebug,
+		GPUs:  GPUs{[]string{"3B:00.0"}, true},
+		Login: Login{Deny, []string{"jupyterhub.service"}},
+		Slurm: Slurm{OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf"},
+	}
+	want.Exempt.Users, want.Exempt.Groups = []string{"ann", `EXAMPLE\bo`}, []string{"domain admins"}
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
+	shown, err := want.TOML()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range []string{everyKey, "\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"), utf16, strings.TrimSpace(everyKey), shown} {
+		wantPolicy(t, text, want)
+	}
+}
+
+func TestDottedKeysAndInlineTables(t *testing.T) {
+	want := Default()
+	want.Login.WithoutJob, want.Slurm.X11 = Deny, false
+	wantPolicy(t, "login.without_job = 'deny'\nslurm = { x11 = false }", want)
+}
+
+func TestMistakesAreNamedWithTheirLineAndFix(t *testing.T) {
+	for text, want := range map[string]string{
+		"\n[login]\nwithout_jobs = 'deny'":           `p.toml:3: unknown key "login.without_jobs"; did you mean "without_job", under [login]?`,
+		"[slurm]\nwithout_job = 'deny'":              `p.toml:2: unknown key "slurm.without_job"; did you mean "without_job", under [login]?`,
+		"[slurm]\nmode = 'slurm'":                    `did you mean "mode", above the first section?`,
+		"[Exempt]\nusers = []":                       `p.toml:1: unknown section "Exempt"; did you mean [exempt]?`,
+		"[[exempt]]":                                 `did you mean [exempt]?`,
+		"[login]\r\nwithout_job = 'Denied'\r\n":      `p.toml:2: login.without_job: "Denied" is not one of ["confine" "deny"]; did you mean "deny"?`,
+		"[login]\nwithout_job = deny":                "p.toml:2: cannot read `without_job = deny`",
+		"mode = “slurm”":                             "p.toml:1: cannot read",
+		"mode = 'auto'\nmode = 'slurm'":              "p.toml:2: cannot read",
+		"mode = 1":                                   `mode: want one of ["auto" "slurm"]`,
+		"slurm.x11 = 'false'":                        "slurm.x11: want true or false, without quotes",
+		"exempt.users = 'ann'":                       "exempt.users: want a list of names in quotes",
+		"exempt.users = [1000]":                      "exempt.users: want a list of names in quotes",
+		"exempt.users = ['ann, bo']":                 "give each by itself",
+		"exempt.groups = ['%sudo']":                  `"%sudo" is not a name`,
+		"gpus.unmanaged = [0]":                       `"0" is not a GPU's UUID or PCI address`,
+		"login.confine_units = ['jupyterhub']":       `such as "jupyterhub.service"`,
+		"login.confine_units = ['../x.service']":     "is not a service or a slice",
+		"login.confine_units = ['jupyter@.service']": "is a template",
+		"login.confine_units = ['slurmd.service']":   "cannot be confined",
+		"slurm.services = ['cron']":                  "cron is never adopted",
+		"slurm.config = 'slurm.conf'":                "is not a full path",
+		"a = 1\nb = 2":                               "?\np.toml:2: unknown key",
+		strings.Repeat("#", maxFileSize+1):           "over the limit of 256 KiB",
+	} {
+		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.60q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(everyKey)
+	f.Fuzz(func(t *testing.T, text string) {
+		p, err := Parse("p", []byte(text))
+		if err != nil {
+			return
+		}
+		shown, _ := p.TOML()
+		if again, err := Parse("p", []byte(shown)); err != nil || !reflect.DeepEqual(again, p) {
+			t.Errorf("%+v is shown as %+v, %v", p, again, err)
+		}
+	})
+}

@@ -1,0 +1,96 @@
+// Command demo shows gpu-sessiond at work in the lab guest, with real logins.
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
+)
+
+func main() {
+	if err := demo(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func demo(ctx context.Context) error {
+	fmt.Println("This runs in a throwaway guest, and leaves this machine's PAM and systemd alone.")
+	fmt.Println("sshd, PAM, systemd and Slurm are real. The four GPUs are stand-ins: device nodes with nothing behind them.")
+	guest, err := lab.Start(ctx, lab.PlatformFromEnv(), os.Stdout)
+	if err != nil {
+		return err
+	}
+	defer guest.Stop()
+	fmt.Println("lab: make install")
+	if err := guest.Install(ctx); err != nil {
+		return err
+	}
+
+	s := story{ctx: ctx, guest: guest}
+	s.scene("The admin turns the gate on.", "root", "sessiond enable", "sessiond status")
+	s.scene("Alice logs in. She has no job, so the kernel refuses her every GPU. She submits a job.", "alice",
+		"try-open", "sbatch --gres=gpu:2 --output=/dev/null --wrap 'sleep 1h'")
+	s.await("sessiond job list | grep running")
+	s.scene("She logs in again, and has her job's two GPUs.", "alice", "try-open", "sessiond sessions")
+	s.scene("Bob still has none.", "bob", "try-open")
+	if s.err != nil {
+		return s.err
+	}
+
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		fmt.Println("\nFor a shell in the guest, run \"make demo\" on a terminal: it then keeps the guest, and prints the ssh command.")
+		return nil
+	}
+	fmt.Printf("\nFor a shell in the guest, as alice, bob or root:\n  ssh %s alice@127.0.0.1\n", strings.Join(guest.SSHOptions(), " "))
+	fmt.Printf("To run tests in it: LAB_PORT=%d go test ./tests/e2e -run NAME\nPress Enter to end the guest.\n", guest.Port)
+	bufio.NewScanner(os.Stdin).Scan()
+	return nil
+}
+
+// story does nothing more after its first error.
+type story struct {
+	ctx   context.Context
+	guest *lab.Guest
+	err   error
+}
+
+// scene is one login, with its greeting and its commands.
+func (s *story) scene(caption, user string, commands ...string) {
+	if s.err != nil {
+		return
+	}
+	fmt.Printf("\n# %s\n$ ssh %s@lab\n", caption, user)
+	var login *lab.Login
+	if login, s.err = s.guest.Login(s.ctx, user, lab.PublicKey); s.err != nil {
+		return
+	}
+	defer login.Close()
+	var screen string
+	screen, s.err = login.Type("")
+	if greeting, _, _ := strings.Cut(screen, user+"@lab:"); strings.TrimSpace(greeting) != "" {
+		fmt.Println(strings.TrimSpace(greeting))
+	}
+	for _, command := range commands {
+		if s.err == nil {
+			screen, s.err = login.Run(command)
+			fmt.Printf("%s@lab$ %s\n%s\n", user, command, screen)
+		}
+	}
+}
+
+func (s *story) await(command string) {
+	if s.err == nil {
+		s.err = lab.Poll(s.ctx, 2*time.Minute, func() error {
+			_, err := s.guest.Root().Run(command)
+			return err
+		})
+	}
+}

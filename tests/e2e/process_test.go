@@ -1,0 +1,63 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// processState prints all that a process inherits and that Go's runtime would change.
+// It runs programs directly, since a shell changes its own signals.
+const processState = `cat /proc/self/limits; grep -E '^(Sig(Blk|Ign)|Umask|Cpus_allowed:|NoNewPrivs)' /proc/self/status; ls /proc/self/fd`
+
+func TestModuleLeavesNoTraceInTheLogin(t *testing.T) {
+	states := func(t *testing.T) (all []string) {
+		for _, auth := range allAuths {
+			all = append(all, loginBy(t, "alice", auth).run(processState))
+		}
+		return append(all, runByAt(t, "alice", processState))
+	}
+	for name, setLimits := range map[string]string{
+		"with pam_limits":    `printf 'alice %s nofile %s\n' soft 2000 hard 9000 >>/etc/security/limits.conf`,
+		"without pam_limits": `sed -i /pam_limits/d /etc/pam.d/sshd /etc/pam.d/atd`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			keep(t, "/etc/pam.d /etc/security/limits.conf")
+			root(t).run("%s", setLimits)
+			with := states(t)
+			root(t).run("sed -i '/pam_sessiond/d; /quiet uid eq 0/d' /etc/pam.d/sshd /etc/pam.d/atd")
+			for i, without := range states(t) {
+				wantText(t, without, "Max open files", "SigIgn")
+				wantEqual(t, "process state", with[i], without)
+			}
+		})
+	}
+}
+
+func TestGoRunsOnlyInSessionsThatItPlaces(t *testing.T) {
+	const threadsOfSshd = "grep Threads /proc/$PPID/status"
+	wantEqual(t, "root's sshd", login(t, "root").run(threadsOfSshd), "Threads:\t1")
+}
+
+func TestLowAddressSpaceLimitIsNamed(t *testing.T) {
+	keep(t, "/etc/security/limits.conf")
+	root(t).run(`printf '%%s hard as %%s\n' alice 1000000 bob 2000000 >>/etc/security/limits.conf`)
+	login(t, "alice").isRefused("limits.conf")
+	bob := login(t, "bob")
+	bob.isConfined()
+	wantEqual(t, "ulimit -v", bob.run("ulimit -v"), "2000000")
+}
+
+func TestAnotherPAMApplicationOpensSessionsInTurn(t *testing.T) {
+	if err := guest.InstallTool(t.Context(), "pamsession"); err != nil {
+		t.Fatal(err)
+	}
+	undo(t, "rm /etc/pam.d/notebook")
+	writeFile(t, "/etc/pam.d/notebook", "session required pam_sessiond.so no-such-option\n")
+	out := login(t, "root").run("pamsession notebook alice try-open")
+	wantOpened(t, out, noNodes)
+	wantEqual(t, "greetings", strings.Count(out, "this login has no GPU"), 1)
+	root(t).await(`journalctl -t pamsession | grep 'ignoring "no-such-option"'`)
+
+	stopDaemon(t) // root needs neither the daemon nor the jump
+	wantOpened(t, login(t, "root").run("pamsession notebook root try-open"), allNodes)
+}

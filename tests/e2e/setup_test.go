@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"testing"
+)
+
+const etcDigest = "find /etc/pam.d /etc/systemd/system | sort | xargs md5sum 2>&1; true"
+
+func TestEnableAndDisableReachOpenLogins(t *testing.T) {
+	undo(t, "sessiond enable")
+	before := login(t, "bob")
+	root(t).run("systemctl stop sessiond; sessiond disable")
+	before.opens(allNodes)
+	root(t).run("! grep -r sessiond /etc/pam.d && ! find /etc/systemd /run/systemd/system.control | grep -E 'sessiond|DeviceAllow'")
+	wantEqual(t, "what dpkg finds changed", root(t).run("dpkg --verify openssh-server cron at login | grep pam.d; true"), "")
+
+	// Installing changes nothing.
+	disabled := root(t).run(etcDigest)
+	if err := guest.Install(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, "/etc", root(t).run(etcDigest), disabled)
+	root(t).await("! test -e /run/user/1002") // so that her slice starts without any rule
+	carol := login(t, "carol")
+	carol.opens(allNodes)
+	carol.fails(1, "sessiond enable", "sudo sessiond enable")
+	carol.fails(1, "sessiond status", "sessiond is not running")
+
+	root(t).run("rm %s", policyFile)
+	wantText(t, root(t).run("sessiond enable"), `mode = "slurm"`, "found 4 GPUs", "/etc/pam.d/sshd", "/etc/pam.d/cron")
+	for _, open := range []shell{before, carol} {
+		open.opens(noNodes)
+		wantOpened(t, open.run("systemd-run --user --quiet --wait --pipe try-open"), noNodes)
+	}
+	enabled := root(t).run(etcDigest)
+	root(t).run("sessiond enable")
+	wantEqual(t, "/etc after a second enable", root(t).run(etcDigest), enabled)
+
+	root(t).run("sessiond disable && sessiond disable")
+	carol.opens(allNodes)
+	wantOpened(t, carol.run("systemd-run --user --quiet --wait --pipe try-open"), allNodes)
+	wantEqual(t, "/etc after disable", root(t).run(etcDigest), disabled)
+}
+
+func TestEnableThatFailsChangesNothing(t *testing.T) {
+	undo(t, "sessiond enable")
+	root(t).run("sessiond disable")
+	disabled := root(t).run(etcDigest)
+	for _, c := range []struct{ file, damage, told string }{
+		{moduleFile, "rm", "make install"},
+		{policyFile, "echo nonsense >", policyFile + ":1:"},
+		{"/usr/local/lib/systemd/system/sessiond.service", "sed -i 's|^ExecStart=.*|ExecStart=/bin/false|'", "journalctl -u sessiond.service"},
+	} {
+		t.Run(c.damage, func(t *testing.T) {
+			keep(t, c.file)
+			root(t).run("%s %s", c.damage, c.file)
+			root(t).fails(1, "sessiond enable", c.told)
+			wantEqual(t, "/etc", root(t).run(etcDigest), disabled)
+			login(t, "alice").opens(allNodes)
+		})
+	}
+}
+
+func TestRebootLeavesNoGap(t *testing.T) {
+	setPolicy(t, "exempt.users = ['admin']")
+	undo(t, "loginctl disable-linger carol admin; rm /etc/systemd/user/at-boot.service /etc/systemd/user/default.target.wants/at-boot.service")
+	writeFile(t, "/etc/systemd/user/at-boot.service", "[Service]\nType=oneshot\n"+
+		"ExecStart=/bin/sh -c 'until [ -e /dev/nvidia-uvm ]; do sleep 0.2; done; try-open >%t/new; mv %t/new %t/at-boot'\n"+
+		"[Install]\nWantedBy=default.target\n")
+	root(t).run("systemctl --global enable at-boot && loginctl enable-linger carol admin")
+	if err := guest.Reboot(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+
+	wantOpened(t, root(t).await("cat /run/user/1002/at-boot"), noNodes)
+	wantOpened(t, root(t).await("cat /run/user/1003/at-boot"), allNodes)
+	root(t).run(`at() { systemctl show --value -p "$1"TimestampMonotonic "$2"; }
+		test "$(at ActiveEnter sessiond)" -le "$(at ExecMainStart systemd-user-sessions)"`)
+	j := submit(t, "alice", "--gres=gpu:2")
+	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
+		login(t, "alice").isIn(j)
+		login(t, "bob").isConfined()
+		login(t, "root").opens(allNodes)
+	})
+}
+
+func TestFloorHoldsWithNoDaemonAndNoModule(t *testing.T) {
+	keep(t, "/etc/pam.d/sshd")
+	stopDaemon(t)
+	root(t).run("sed -i '/pam_sessiond/d; /quiet uid eq 0/d' /etc/pam.d/sshd")
+	undo(t, "loginctl terminate-user newcomer; userdel -f newcomer 2>/dev/null")
+	root(t).run("useradd --uid 4000 --home-dir / newcomer")
+	newcomer := login(t, "newcomer")
+	newcomer.opens(noNodes)
+	wantOpened(t, newcomer.run("try-open /dev/dri/card* /dev/fuse"), []string{"/dev/fuse"})
+}

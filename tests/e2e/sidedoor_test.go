@@ -1,0 +1,120 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// reporting wraps a command so that its output appears, whole, in a file.
+func reporting(t *testing.T, command string) (wrapped string, output func() string) {
+	t.Helper()
+	dir := root(t).run("d=$(mktemp -d -p /var/tmp) && chmod 777 $d && echo $d")
+	undo(t, "rm -r %s", dir)
+	writeFile(t, dir+"/script", fmt.Sprintf("{ %s; } >%s/new 2>&1; mv %[2]s/new %[2]s/out\n", command, dir))
+	return "/bin/sh " + dir + "/script", func() string { return root(t).await("cat %s/out", dir) }
+}
+
+func runByAt(t *testing.T, user, command string) string {
+	t.Helper()
+	wrapped, output := reporting(t, command)
+	root(t).run("cd /; echo %s | setpriv --reuid=%s --regid=%[2]s --init-groups at now", wrapped, user)
+	return output()
+}
+
+func TestCronAndAtOpenNoGPUEvenWithAJob(t *testing.T) {
+	setPolicy(t, "login.without_job = 'deny'") // which is for SSH alone
+	submit(t, "alice", "--gres=gpu:1")
+	wrapped, output := reporting(t, "PATH=/usr/local/bin:$PATH; "+whereAmI)
+	undo(t, "crontab -r -u alice")
+	// cron runs @reboot entries when it starts without this file.
+	root(t).run("echo '@reboot %s' | crontab -u alice - && rm -f /run/crond.reboot && systemctl restart cron", wrapped)
+
+	for _, out := range []string{output(), runByAt(t, "alice", whereAmI), runByAt(t, "bob", whereAmI)} {
+		wantText(t, out, ":/user.slice/user-100", "job=.")
+		wantOpened(t, out, noNodes)
+	}
+}
+
+func TestConsoleLoginOpensNoGPU(t *testing.T) {
+	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
+		wrapped, output := reporting(t, "tty; try-open")
+		undo(t, "systemctl stop console-test 2>/dev/null; rm /home/carol/.bash_profile")
+		writeFile(t, "/home/carol/.bash_profile", "exec "+wrapped+"\n")
+		root(t).run("systemd-run --quiet --collect --unit=console-test -p TTYPath=/dev/tty7 -p StandardInput=tty agetty --autologin carol tty7 linux")
+		tty, opened, _ := strings.Cut(output(), "\n")
+		wantEqual(t, "terminal", tty, "/dev/tty7")
+		wantOpened(t, opened, noNodes)
+	})
+}
+
+func TestRootlessContainerOpensNoGPU(t *testing.T) {
+	const podman = "mkdir -p rootfs && cp /usr/local/bin/try-open rootfs/ && " +
+		"podman --log-level=error --storage-driver=vfs run --rm --network=none --privileged --rootfs rootfs /try-open"
+	undo(t, "pkill -u carol; true") // podman's pause process
+	carol := login(t, "carol")
+	wantOpened(t, carol.run(podman), noNodes)
+	setPolicy(t, "exempt.users = ['carol']")
+	wantOpened(t, carol.run(podman), allNodes)
+}
+
+func TestServiceInConfineUnitsOpensNoGPU(t *testing.T) {
+	undo(t, "systemctl stop notebooks; rm /etc/systemd/system/notebooks.service /run/notebooks.*; systemctl daemon-reload")
+	writeFile(t, "/etc/systemd/system/notebooks.service",
+		"[Service]\nUser=alice\nExecStart=/bin/sh -c 'while read -r _ </run/notebooks.in; do try-open >/run/notebooks.out; done'\n")
+	root(t).run("mkfifo -m 666 /run/notebooks.in /run/notebooks.out; systemctl daemon-reload; systemctl start notebooks")
+	opens := func(want []string) {
+		t.Helper()
+		wantOpened(t, root(t).run("echo >/run/notebooks.in; cat /run/notebooks.out"), want)
+	}
+	opens(allNodes)
+
+	setPolicy(t, "login.confine_units = ['notebooks.service', 'absent.service']")
+	opens(noNodes)
+	wantText(t, root(t).run("sessiond status"), "this machine has no unit absent.service")
+	changePolicy(t, "login.confine_units = ['notebooks.service']\ngpus.unmanaged = ['00:10.0']")
+	opens(nodes(2))
+
+	// As after a reboot, before the daemon is up.
+	root(t).run("systemctl stop sessiond notebooks; rm -r /run/systemd/system.control/notebooks.service.d; systemctl daemon-reload; systemctl start notebooks")
+	opens(noNodes)
+	root(t).run("systemctl start sessiond")
+
+	changePolicy(t, "")
+	opens(allNodes)
+	root(t).run("! ls -d /etc/systemd/system/notebooks.service.d /etc/systemd/system/absent.service.d 2>/dev/null | grep .")
+}
+
+func TestDRMNodesFollowTheirGPU(t *testing.T) {
+	drm := func(bus string) []string {
+		return strings.Fields(root(t).await("readlink -e /dev/dri/by-path/pci-0000:00:%s.0-card /dev/dri/by-path/pci-0000:00:%[1]s.0-render", bus))
+	}
+	first, other := drm("10"), drm("18")
+	drm("11")
+	keepPolicy(t)
+	alice := login(t, "alice")
+	const tryAll = "try-open /dev/dri/card* /dev/dri/render*"
+	wantOpened(t, alice.run(tryAll), other)
+	changePolicy(t, "gpus.unmanaged = ['00:10.0']")
+	wantOpened(t, alice.run(tryAll), slices.Sorted(slices.Values(slices.Concat(first, other))))
+}
+
+func TestDriversLoadedAfterTheLogin(t *testing.T) {
+	undo(t, "standin-gpus; rm -f /dev/ttyUSB9 /dev/uverbs9 /dev/uio9; rmmod usbserial ib_uverbs ib_core uio 2>/dev/null; true")
+	root(t).run("rmmod standin_gpu && rm /dev/nvidia*")
+	root(t).await("sessiond status | grep 'No NVIDIA GPU'")
+	alice := login(t, "alice")
+
+	// uio takes the dynamic major that nvidia-uvm had. No hardware is behind these nodes,
+	// so any answer but EPERM is their driver's.
+	root(t).run(`modprobe -a usbserial ib_uverbs uio && mknod -m 666 /dev/ttyUSB9 c 188 9 && mknod -m 666 /dev/uverbs9 c 231 201 &&
+		mknod -m 666 /dev/uio9 c $(sed -n 's/ uio$//p' /proc/devices) 9`)
+	alice.await("! try-open /dev/ttyUSB9 /dev/uverbs9 /dev/uio9 | grep EPERM")
+
+	root(t).run("standin-gpus")
+	alice.opens(noNodes)
+	root(t).await("sessiond status | grep /dev/nvidia3")
+	alice.opens(noNodes)
+	login(t, "bob").isConfined()
+}
