@@ -9,6 +9,8 @@ package main
 #include <sys/types.h>
 #include <syslog.h>
 
+static inline const char *service(pam_handle_t *pamh) { const void *name = NULL; pam_get_item(pamh, PAM_SERVICE, &name); return name; }
+
 // cgo cannot call variadic functions.
 static inline void tell(pam_handle_t *pamh, int style, const char *text) { pam_prompt(pamh, style, NULL, "%s", text); }
 static inline void note(pam_handle_t *pamh, int priority, const char *text) { pam_syslog(pamh, priority, "%s", text); }
@@ -69,11 +71,7 @@ type handle struct {
 	pamh *C.pam_handle_t
 }
 
-func (h handle) service() string {
-	var item unsafe.Pointer
-	C.pam_get_item(h.pamh, C.PAM_SERVICE, &item)
-	return C.GoString((*C.char)(item))
-}
+func (h handle) service() string { return C.GoString(C.service(h.pamh)) }
 
 func (h handle) getenv(name string) (value string) {
 	inC(name, func(name *C.char) { value = C.GoString(C.pam_getenv(h.pamh, name)) })

@@ -40,9 +40,9 @@ func openCaller(c caller) (*process, error) {
 	if err == nil {
 		status, err = proc.NewStatus()
 	}
-	// Anyone's sudo has their real uid, and any of root's daemons may borrow their effective one.
-	real, effective := api.UID(status.UIDs[0]), api.UID(status.UIDs[1])
-	if err != nil || effective != c.uid || c.uid != 0 && real != c.uid || !p.alive() {
+	// Neither uid alone makes a process a user's. Root's real one can be another, as under atd.
+	realUID, effectiveUID := api.UID(status.UIDs[0]), api.UID(status.UIDs[1])
+	if err != nil || effectiveUID != c.uid || c.uid != 0 && realUID != c.uid || !p.alive() {
 		p.close()
 		return nil, fmt.Errorf("process %d is not the caller's", c.pid)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/containerd/cgroups/v3"
+	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
@@ -44,8 +45,8 @@ func mendLegacy(cgroup string, rule Rule) error {
 		if err == nil && entry.IsDir() {
 			err = writeEach(filepath.Join(dir, "devices.allow"), allow)
 		}
-		if _, gone := os.Stat(dir); gone != nil {
-			return nil
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) {
+			return nil // the cgroup has just gone
 		}
 		return err
 	})

@@ -17,12 +17,12 @@ func TestFloorAllowsEveryDriverButTheGPUs(t *testing.T) {
 			return matches
 		})
 	}
-	for _, driver := range strings.Fields("mem /dev/vc/0 tty misc infiniband_verbs nvme nvme-generic ndctl dax dimmctl dma_heap drm_dp_aux kfd vfio") {
+	for driver := range strings.FieldsSeq("mem /dev/vc/0 tty misc infiniband_verbs nvme nvme-generic ndctl dax dimmctl dma_heap drm_dp_aux kfd vfio") {
 		if !allows(driver) {
 			t.Errorf("%s is closed", driver)
 		}
 	}
-	for _, driver := range strings.Fields("drm nvidia nvidiactl nvidia-frontend nvidia-modeset nvidia-uvm nvidia-caps nvidia-nvswitch nvidia-caps-imex-channels") {
+	for driver := range strings.FieldsSeq("drm nvidia nvidiactl nvidia-frontend nvidia-modeset nvidia-uvm nvidia-caps nvidia-nvswitch nvidia-caps-imex-channels") {
 		if allows(driver) {
 			t.Errorf("%s is open", driver)
 		}

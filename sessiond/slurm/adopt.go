@@ -23,9 +23,9 @@ type Adopted struct {
 	Namespaces []Namespace // the caller closes them
 }
 
-// ErrUnfiltered means that a job can open GPUs that it was not given.
-var ErrUnfiltered = errors.New("Slurm does not keep that job to its own GPUs " +
-	"(it needs TaskPlugin=task/cgroup in slurm.conf and ConstrainDevices=yes in cgroup.conf)")
+// errUnfiltered means that a job can open GPUs that it was not given.
+var errUnfiltered = errors.New("that job is not kept to its own GPUs " +
+	"(Slurm needs TaskPlugin=task/cgroup in slurm.conf and ConstrainDevices=yes in cgroup.conf)")
 
 // UnsettledError is a failure after the stepd was asked. The process may be in the job
 // all the same, and the caller must take it out.
@@ -104,7 +104,7 @@ func (s *stepd) checkJoinable(a Adoption) (jobCgroups, error) {
 		return nil, fmt.Errorf("its device filter cannot be checked: %w", err)
 	}
 	if !filtered {
-		return nil, ErrUnfiltered
+		return nil, errUnfiltered
 	}
 	return cgroups, nil
 }

@@ -38,15 +38,15 @@ func (c conf) value(key string) string {
 
 // confReader follows Include lines.
 type confReader struct {
-	dir      string // of slurm.conf, which relative names start from
-	cluster  string
-	records  conf
-	reading  []string
-	fileLeft int
+	dir       string // of slurm.conf, which relative names start from
+	cluster   string
+	records   conf
+	reading   []string
+	filesLeft int
 }
 
 func readConf(path, cluster string) (conf, error) {
-	r := confReader{dir: filepath.Dir(path), cluster: cluster, fileLeft: maxConfFiles}
+	r := confReader{dir: filepath.Dir(path), cluster: cluster, filesLeft: maxConfFiles}
 	err := r.read(path)
 	return r.records, err
 }
@@ -60,7 +60,7 @@ func (r *confReader) read(path string) error {
 	if slices.Contains(r.reading, path) {
 		return fmt.Errorf("%s includes itself", path)
 	}
-	if r.fileLeft--; r.fileLeft < 0 {
+	if r.filesLeft--; r.filesLeft < 0 {
 		return fmt.Errorf("%s: more than %d files are included", path, maxConfFiles)
 	}
 	r.reading = append(r.reading, path)

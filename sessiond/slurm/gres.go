@@ -22,7 +22,7 @@ func (n *Node) CheckGRES(inventory gpu.Inventory) error {
 		return nil
 	}
 	if !listsAny(n.conf.value("grestypes"), "gpu") {
-		return errors.New(`Slurm does not manage the GPUs, so every job can open them all (slurm.conf lacks GresTypes=gpu)`)
+		return errors.New("slurm.conf lacks GresTypes=gpu, so every job can open every GPU")
 	}
 	gres, err := n.readGRES()
 	if err != nil {

@@ -52,7 +52,7 @@ var externSocket = regexp.MustCompile(`^(.+)_(\d+)\.4294967292(?:\.\d+)?$`)
 func (f *Finder) Find(ctx context.Context, node *Node, uid api.UID) (jobs Jobs, silent []api.JobID, err error) {
 	candidates, err := node.sockets()
 	if err != nil {
-		return nil, nil, fmt.Errorf("Slurm's jobs cannot be listed: %w", err)
+		return nil, nil, fmt.Errorf("the node's jobs cannot be listed: %w", err)
 	}
 	f.mu.Lock()
 	known := f.owners

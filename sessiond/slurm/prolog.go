@@ -30,11 +30,9 @@ func VisibleDevices(getenv func(string) string, uuids bool) (string, bool) {
 // taskEnv looks up a task's variables.
 type taskEnv func(name string) string
 
-func (t taskEnv) hasGPU() bool {
-	return t.sharesGPU() || t("SLURM_GPUS_ON_NODE") != "" || t("SLURM_STEP_GPUS") != "" ||
-		// A step inherits this one from its batch script, even with --gres=none.
-		t("SLURM_JOB_GPUS") != "" && t("SLURM_STEP_ID") == ""
-}
+// hasGPU goes by the one variable that Slurm sets or clears for batch scripts and steps alike.
+// SLURM_JOB_GPUS and SLURM_STEP_GPUS are each inherited by the other kind.
+func (t taskEnv) hasGPU() bool { return t("SLURM_GPUS_ON_NODE") != "" || t.sharesGPU() }
 
 func (t taskEnv) sharesGPU() bool {
 	return t("SLURM_SHARDS_ON_NODE") != "" || t("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") != ""

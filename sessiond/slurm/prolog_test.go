@@ -21,9 +21,8 @@ func task(variables string) taskEnv {
 func TestHasGPU(t *testing.T) {
 	for variables, want := range map[string]bool{
 		"CUDA_VISIBLE_DEVICES=0":               false,
-		"SLURM_JOB_GPUS=0":                     true,
-		"SLURM_JOB_GPUS=0 SLURM_STEP_ID=0":     false,
-		"SLURM_STEP_GPUS=0 SLURM_STEP_ID=0":    true,
+		"SLURM_JOB_GPUS=0 SLURM_STEP_GPUS=0":   false,
+		"SLURM_GPUS_ON_NODE=1":                 true,
 		"SLURM_SHARDS_ON_NODE=1":               true,
 		"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=10": true,
 	} {

@@ -34,27 +34,34 @@ func TestRequeuedJobEndsItsLoginsAndIsJoinedAgain(t *testing.T) {
 	login(t, "alice").isIn(j)
 }
 
-func TestPartsOfArrayAndHeterogeneousJobsAreJoined(t *testing.T) {
-	for name, c := range map[string]struct{ flags, separator string }{
-		"array":         {"--array=0-1 --gres=gpu:1", "_"},
-		"heterogeneous": {"--gres=gpu:1 : --gres=gpu:2", "+"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			forgetChoices(t)
-			outside := login(t, "alice")
-			id := sbatch(t, "alice", c.flags)
-			outside.await("test $(sessiond job list | grep -c running) = 2")
-			for _, part := range []string{id + c.separator + "0", id + c.separator + "1"} {
-				number := outside.run(`squeue -h -o '%%i %%A' | sed -n 's/^%s //p'`, part)
-				own, err := parseOpened(outside.run("srun --overlap --jobid=%s --het-group=0 try-open 2>/dev/null || srun --overlap --jobid=%[1]s try-open", number))
-				if err != nil {
-					t.Fatal(err)
-				}
-				outside.run("sessiond job use %s", part)
-				login(t, "alice").isIn(job{number, own})
-			}
-		})
+func TestEachTaskOfAnArrayCanBeJoined(t *testing.T) {
+	forgetChoices(t)
+	outside := login(t, "alice")
+	id := sbatch(t, "alice", "--array=0-1 --gres=gpu:1")
+	outside.await("test $(sessiond job list | grep -c running) = 2")
+	for _, task := range []string{id + "_0", id + "_1"} {
+		j := awaitJob(t, outside.run("squeue -h -j %s -o %%A", task))
+		outside.run("sessiond job use %s", task)
+		login(t, "alice").isIn(j)
 	}
+}
+
+// Slurm starts no two components on one node, so a second slurmd on this host takes the first.
+func TestComponentOfAHeterogeneousJobIsJoined(t *testing.T) {
+	forgetChoices(t)
+	outside := login(t, "alice")
+	reconfigureSlurm(t, `sed -i 's/^Slurmd\(SpoolDir\|PidFile\).*/&.%n/; s/Nodes=lab/&,other/' slurm.conf`,
+		"sed -i 's/^/NodeName=lab /' gres.conf", "mkdir -p /var/spool/slurmd.lab /var/spool/slurmd.other",
+		"echo NodeName=other NodeAddr=127.0.0.1 Port=6900 >>slurm.conf")
+	undo(t, "systemctl stop other-slurmd")
+	root(t).run("systemd-run --quiet --collect --unit=other-slurmd -p Delegate=yes slurmd -D -N other")
+
+	id := sbatch(t, "alice", "--nodelist=other : --nodelist=lab --gres=gpu:2")
+	outside.await("sessiond job list | grep running")
+	j := job{outside.run(`squeue -h -w lab -o %%A`), nodes(0, 1)}
+	login(t, "alice").isIn(j)
+	wantText(t, outside.run("sessiond job use %s+1", id), "joins job "+j.id)
+	outside.fails(1, "sessiond job use "+id+"+0", "you have no job "+id+" running on this node")
 }
 
 func TestSocketsThatAreNoLiveStepdAreIgnored(t *testing.T) {

@@ -73,10 +73,10 @@ func TestUnmanagedGPUIsOpenToAll(t *testing.T) {
 	}, "\n"))
 
 	undo(t, "standin-gpus")
-	root(t).run("rm /dev/nvidia0 /dev/nvidiactl /dev/nvidia-uvm")
+	root(t).run("rmmod nvidia_uvm && rm /dev/nvidia0 /dev/nvidiactl /dev/nvidia-uvm") // as before the first CUDA program
 	writeFile(t, policyFile, "gpus.unmanaged = ['00000000:00:11.0', '00:1f.0']\nexempt.users = ['nobody-here']")
 	wantText(t, root(t).run("sessiond policy reload"), "this machine has no GPU 00:1f.0", `knows no user "nobody-here"`)
-	alice.opens(nodes(0))
+	alice.comesToOpen(nodes(0))
 
 	changePolicy(t, "gpus.allow_control = true")
 	alice.opens([]string{"/dev/nvidiactl"})

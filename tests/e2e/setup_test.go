@@ -20,7 +20,8 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantEqual(t, "/etc", root(t).run(etcDigest), disabled)
-	root(t).await("! test -e /run/user/1002") // so that her slice starts without any rule
+	// So that her slice starts without any rule.
+	root(t).await("loginctl terminate-user carol; ! systemctl is-active user-1002.slice && ! loginctl show-user carol")
 	carol := login(t, "carol")
 	carol.opens(allNodes)
 	carol.fails(1, "sessiond enable", "sudo sessiond enable")

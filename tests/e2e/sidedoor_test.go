@@ -102,7 +102,7 @@ func TestDRMNodesFollowTheirGPU(t *testing.T) {
 
 func TestDriversLoadedAfterTheLogin(t *testing.T) {
 	undo(t, "standin-gpus; rm -f /dev/ttyUSB9 /dev/uverbs9 /dev/uio9; rmmod usbserial ib_uverbs ib_core uio 2>/dev/null; true")
-	root(t).run("rmmod standin_gpu && rm /dev/nvidia*")
+	root(t).run("rmmod standin_gpu nvidia_uvm && rm /dev/nvidia*")
 	root(t).await("sessiond status | grep 'No NVIDIA GPU'")
 	alice := login(t, "alice")
 

@@ -73,7 +73,10 @@ const whereAmI = `grep -m1 -E '^0::|:devices:' /proc/self/cgroup; echo "job=$SLU
 
 func wantInJob(t *testing.T, whereAmIOutput string, j job) {
 	t.Helper()
-	wantText(t, whereAmIOutput, "/job_"+j.id+"/step_extern", "job="+j.id+".")
+	if !strings.Contains(whereAmIOutput, "/job_"+j.id+"/step_extern") {
+		t.Fatalf("not in job %s:\n%s", j.id, whereAmIOutput)
+	}
+	wantText(t, whereAmIOutput, "job="+j.id+".")
 	wantOpened(t, whereAmIOutput, j.nodes)
 }
 
@@ -98,5 +101,5 @@ func restartSlurm(t *testing.T) {
 	t.Helper()
 	root(t).run("systemctl reset-failed slurmctld slurmd; systemctl restart slurmctld slurmd")
 	// A node that has reported other GRES than before is drained until it is resumed.
-	root(t).await(`scontrol update nodename=lab state=resume 2>/dev/null; sinfo -h -o %%T | grep -E '^(idle|mixed)$' && scontrol show slurmd`)
+	root(t).await(`scontrol update nodename=lab state=resume 2>/dev/null; sinfo -h -n lab -o %%T | grep -E '^(idle|mixed)$' && scontrol show slurmd`)
 }

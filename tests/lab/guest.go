@@ -161,7 +161,8 @@ func freePort(ctx context.Context) (int, error) {
 // awaitBoot waits until a boot other than previous has finished, and Slurm takes jobs.
 func (g *Guest) awaitBoot(ctx context.Context, previous string) error {
 	err := Poll(ctx, bootLimit, func() error {
-		root, err := g.Login(ctx, "root", PublicKey)
+		// QEMU accepts a connection for a guest that is not listening yet, and then retries ever more slowly.
+		root, err := g.login(ctx, "root", PublicKey, 10*time.Second)
 		if err != nil {
 			return err
 		}

@@ -36,6 +36,10 @@ type Login struct {
 
 // Login connects and authenticates. A refusal by the session stack shows only when a command is run.
 func (g *Guest) Login(ctx context.Context, user string, auth Auth) (*Login, error) {
+	return g.login(ctx, user, auth, handshakeLimit)
+}
+
+func (g *Guest) login(ctx context.Context, user string, auth Auth, greetingLimit time.Duration) (*Login, error) {
 	methods := map[Auth]ssh.AuthMethod{
 		PublicKey: ssh.PublicKeys(g.key),
 		Password:  ssh.Password(password),
@@ -48,8 +52,7 @@ func (g *Guest) Login(ctx context.Context, user string, auth Auth) (*Login, erro
 	if err != nil {
 		return nil, err
 	}
-	// QEMU accepts connections for a guest that is not listening yet, and then retries slowly.
-	greeted := time.AfterFunc(5*time.Second, func() { _ = conn.Close() })
+	greeted := time.AfterFunc(greetingLimit, func() { _ = conn.Close() })
 	defer greeted.Stop()
 	client, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
 		User: user,
@@ -60,7 +63,6 @@ func (g *Guest) Login(ctx context.Context, user string, auth Auth) (*Login, erro
 			return nil
 		},
 		HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
-		Config:            ssh.Config{RekeyThreshold: 1 << 40},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("logging in as %s by %s: %w", user, auth, err)

@@ -5,7 +5,7 @@ umask 022
 
 kernel=$(ls /lib/modules)
 make -s -C "/lib/modules/$kernel/build" M=/tmp/src modules
-install -D /tmp/src/standin_gpu.ko "/lib/modules/$kernel/extra/standin_gpu.ko"
+install -D -t "/lib/modules/$kernel/extra" /tmp/src/*.ko
 depmod "$kernel"
 # Static, so that it can be a container's only file.
 gcc -static -O2 -o /usr/local/bin/try-open /tmp/src/try-open.c
@@ -18,6 +18,7 @@ chmod 755 /usr/local/sbin/standin-gpus
 echo lab >/etc/hostname
 echo '127.0.0.1 localhost lab' >/etc/hosts
 : >/etc/motd
+[ -e /etc/default/locale ] || echo LANG=C.UTF-8 >/etc/default/locale
 rm -f /etc/update-motd.d/*
 
 for user in alice bob carol admin; do
@@ -36,10 +37,11 @@ install -m 644 /tmp/key.pub /etc/ssh/lab_keys
 install -d -o slurm -g slurm /var/spool/slurmctld
 install -d /var/spool/slurmd
 
-systemctl enable systemd-networkd standin-gpus munge slurmctld slurmd
+# Slurm cannot resolve even 127.0.0.1 until the network is up.
+systemctl enable systemd-networkd systemd-networkd-wait-online standin-gpus munge slurmctld slurmd
 # Each of these costs seconds of emulated time, and no test needs them.
 systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer \
-	e2scrub_reap.service fstrim.timer systemd-networkd-wait-online.service getty-static.service \
+	e2scrub_reap.service fstrim.timer getty-static.service \
 	podman.service podman.socket podman-auto-update.service podman-auto-update.timer \
 	podman-restart.service podman-clean-transient.service
 rm -rf /tmp/* /usr/src/*

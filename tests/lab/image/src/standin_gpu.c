@@ -9,7 +9,6 @@
 
 // In bus order. As on real machines, the minors are in another order.
 static const int minors[] = { 2, 0, 3, 1 };
-static int uvm_major;
 
 static int accept_mapping(struct file *file, struct vm_area_struct *area)
 {
@@ -37,11 +36,6 @@ static int __init load(void)
 
 	if (err < 0)
 		return err;
-	uvm_major = __register_chrdev(0, 0, 2, "nvidia-uvm", &device);
-	if (uvm_major < 0) {
-		__unregister_chrdev(GPU_MAJOR, 0, 256, "nvidia");
-		return uvm_major;
-	}
 	proc_mkdir("driver/nvidia", NULL);
 	proc_mkdir("driver/nvidia/gpus", NULL);
 	for (index = 0; index < ARRAY_SIZE(minors); index++) {
@@ -55,7 +49,6 @@ static int __init load(void)
 static void __exit unload(void)
 {
 	remove_proc_subtree("driver/nvidia", NULL);
-	__unregister_chrdev(uvm_major, 0, 2, "nvidia-uvm");
 	__unregister_chrdev(GPU_MAJOR, 0, 256, "nvidia");
 }
 
