@@ -14,7 +14,7 @@ SOURCES := go.mod go.sum Makefile $(shell find cmd etc pam sessiond -type f ! -n
 GO_BUILD := CGO_ENABLED=1 go build -trimpath -buildvcs=false
 E2E := go test -count=1 -timeout=80m -v ./tests/e2e
 
-.PHONY: all install uninstall clean deps demo test test-unit test-e2e test-matrix
+.PHONY: all install uninstall clean build-deps lab-deps demo test test-unit test-e2e test-matrix
 
 all: $(BUILD)/sessiond $(BUILD)/pam_sessiond.so
 
@@ -46,21 +46,24 @@ uninstall:
 clean:
 	rm -rf $(BUILD)
 
-deps:
-	@tests/install-deps.sh
+build-deps:
+	@tests/install-deps.sh gcc libc6-dev libpam0g-dev
 
-demo: deps
+lab-deps: build-deps
+	@tests/install-deps.sh qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs openssh-client rsync
+
+demo: lab-deps
 	go run ./tests/demo
 
 test: test-unit test-e2e
 
-test-unit: deps
+test-unit: build-deps
 	go test $$(go list ./... | grep -v /tests/e2e)
 
-test-e2e: deps
+test-e2e: lab-deps
 	$(E2E)
 
-test-matrix: deps
+test-matrix: lab-deps
 	LAB_SUITE=bookworm LAB_CGROUP=v2 $(E2E)
 	LAB_SUITE=bookworm LAB_CGROUP=v1 $(E2E)
 	LAB_SUITE=trixie LAB_CGROUP=v2 $(E2E)

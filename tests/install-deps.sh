@@ -1,16 +1,15 @@
 #!/bin/sh
-# Installs what the tests and the demo need on Debian or Ubuntu, if any of it is missing.
+# Installs those of the named Debian or Ubuntu packages that are missing.
 set -eu
 
 missing=
-for package in gcc libc6-dev libpam0g-dev qemu-system-x86 mmdebstrap debian-archive-keyring \
-	e2fsprogs openssh-client rsync "$@"; do
+for package in "$@"; do
 	dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
 done
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then
-	echo "The lab is built with apt. On another system, install the equivalents of:$missing" >&2
+	echo "There is no apt here. Make sure that you have the equivalents of:$missing" >&2
 	exit 0
 fi
 echo "Installing$missing"

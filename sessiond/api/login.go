@@ -83,10 +83,10 @@ type Decision struct {
 // GPUs returns the GPUs that the login may open.
 func (d Decision) GPUs() Indexes {
 	indexes := Indexes{}
+	if d.Placement.Outcome == Refused {
+		return indexes
+	}
 	for _, gpu := range d.Placement.GPUs {
-		if d.Placement.Outcome == Refused {
-			break
-		}
 		if !gpu.Managed || slices.Contains(d.Open, gpu.Device) {
 			indexes = append(indexes, gpu.Index)
 		}

@@ -72,6 +72,7 @@ func (d *daemon) reload(ctx context.Context) error {
 	}
 	next.policy, next.noPolicy = loaded, false
 	d.watcher.changed()
+	d.gate.Forget() // so that a reload also mends a unit that someone else has changed
 	d.reconcile(ctx, next)
 	d.log.infof("reloaded %s", policy.File)
 	return nil
@@ -88,7 +89,11 @@ func (v *view) policyInForce() string {
 func (d *daemon) followDrivers(ctx context.Context, regardless bool) {
 	d.reconciling.Lock()
 	defer d.reconciling.Unlock()
-	if d.watcher.changed() || regardless {
+	changed := d.watcher.changed()
+	if changed {
+		d.gate.Forget()
+	}
+	if changed || regardless {
 		d.reconcile(ctx, *d.view.Load())
 	}
 }
@@ -99,7 +104,8 @@ func (d *daemon) admitNewUsers(ctx context.Context) {
 	defer d.reconciling.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	if err := d.setUsers(ctx, d.view.Load()); err != nil {
+	users, err := d.gate.Users(ctx)
+	if errors.Join(err, d.setUsers(ctx, d.view.Load(), slices.DeleteFunc(users, d.gate.Knows))) != nil {
 		last := *d.health.Load()
 		last.retry = true
 		d.health.Store(&last)
@@ -115,7 +121,9 @@ func (d *daemon) reconcile(ctx context.Context, next view) {
 	next.inventory, unmatched = next.inventory.Unmanage(next.policy.GPUs.Unmanaged)
 	d.log.setLevel(next.policy.LogLevel)
 
-	err := errors.Join(next.inventoryErr, d.prepareDriver(ctx, &next), d.publish(&next), d.setUsers(ctx, &next))
+	err := errors.Join(next.inventoryErr, d.prepareDriver(ctx, &next), d.publish(&next))
+	users, listErr := d.gate.Users(ctx)
+	err = errors.Join(err, listErr, d.setUsers(ctx, &next, users))
 	unknownUnits, unitsErr := d.gate.ConfineUnits(ctx, next.policy.Login.ConfineUnits, next.rule(false), next.inventory)
 
 	var h health
@@ -138,7 +146,6 @@ func (d *daemon) publish(next *view) error {
 	d.placing.Lock()
 	defer d.placing.Unlock()
 	d.view.Store(next)
-	d.gate.Forget()
 	err := gate.MakeProbeNodes(next.inventory.Select(true))
 	if next.noPolicy {
 		return err
@@ -147,9 +154,7 @@ func (d *daemon) publish(next *view) error {
 }
 
 // setUsers gives each user their rule. One who cannot be looked up is not exempt.
-func (d *daemon) setUsers(ctx context.Context, v *view) error {
-	users, err := d.gate.Users(ctx)
-	users = slices.DeleteFunc(users, d.gate.Knows)
+func (d *daemon) setUsers(ctx context.Context, v *view, users []api.UID) (err error) {
 	lookups, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	rules := make([]gate.Rule, len(users))

@@ -80,6 +80,7 @@ func syntaxError(name string, text []byte, err error) error {
 	row, _ := syntax.Position()
 	lines := bytes.Split(text, []byte("\n"))
 	line := bytes.TrimSpace(lines[min(row, len(lines))-1])
+	line = bytes.ReplaceAll(line, []byte("\u00a0"), []byte("<no-break space>")) // as pasted from a web page
 	return fmt.Errorf(`%s:%d: cannot read %#.80q: %s; write each key once, as key = "word", key = ["a", "b"] or key = true`,
 		name, row, line, strings.TrimPrefix(err.Error(), "toml: "))
 }

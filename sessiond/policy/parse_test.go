@@ -111,6 +111,7 @@ func TestMistakesAreNamedWithTheirLineAndFix(t *testing.T) {
 		"[login]\nwithout_job = deny":                "p.toml:2: cannot read `without_job = deny`",
 		"mode = “slurm”":                             "p.toml:1: cannot read",
 		"mode = 'auto'\nmode = 'slurm'":              "p.toml:2: cannot read",
+		"mode =\u00a0'slurm'":                        "`mode =<no-break space>'slurm'`",
 		"mode = 1":                                   `mode: want one of ["auto" "slurm"]`,
 		"slurm.x11 = 'false'":                        "slurm.x11: want true or false, without quotes",
 		"exempt.users = 'ann'":                       "exempt.users: want a list of names in quotes",

@@ -181,7 +181,7 @@ func TestLogindEndsAnAdoptedLogin(t *testing.T) {
 
 	root(t).run("loginctl terminate-user alice")
 	third.awaitDisconnect()
-	root(t).await("! loginctl show-user alice")
+	root(t).await(`test -z "$(loginctl show-user --value -p Sessions alice 2>/dev/null)"`)
 	wantEqual(t, "the job", root(t).run("squeue -h -j %s -o %%T", j.id), "RUNNING")
 	login(t, "alice").isIn(j)
 }

@@ -33,9 +33,10 @@ func TestModuleLeavesNoTraceInTheLogin(t *testing.T) {
 	}
 }
 
-func TestGoRunsOnlyInSessionsThatItPlaces(t *testing.T) {
-	const threadsOfSshd = "grep Threads /proc/$PPID/status"
-	wantEqual(t, "root's sshd", login(t, "root").run(threadsOfSshd), "Threads:\t1")
+func TestLoadingTheModuleDoesNotStartGo(t *testing.T) {
+	admin := login(t, "root")
+	admin.run("grep pam_sessiond.so /proc/$PPID/maps")
+	wantEqual(t, "root's sshd", admin.run("grep Threads /proc/$PPID/status"), "Threads:\t1")
 }
 
 func TestLowAddressSpaceLimitIsNamed(t *testing.T) {

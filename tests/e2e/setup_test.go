@@ -21,7 +21,7 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 	}
 	wantEqual(t, "/etc", root(t).run(etcDigest), disabled)
 	// So that her slice starts without any rule.
-	root(t).await("loginctl terminate-user carol; ! systemctl is-active user-1002.slice && ! loginctl show-user carol")
+	root(t).run("loginctl terminate-user carol; systemctl stop user-1002.slice")
 	carol := login(t, "carol")
 	carol.opens(allNodes)
 	carol.fails(1, "sessiond enable", "sudo sessiond enable")

@@ -42,6 +42,7 @@ type Guest struct {
 	root  *Login
 	dir   string
 	qemu  *exec.Cmd // nil where another process started the guest
+	ended chan struct{}
 }
 
 // Start boots a fresh guest, which forgets all changes when it is stopped.
@@ -87,7 +88,7 @@ func (g *Guest) Stop() {
 	}
 	if g.qemu != nil {
 		_ = g.qemu.Process.Kill() // fails only if it has ended
-		_ = g.qemu.Wait()
+		<-g.ended
 	}
 	if g.dir != "" {
 		_ = os.RemoveAll(g.dir)
@@ -135,7 +136,11 @@ func (g *Guest) launch(ctx context.Context, progress io.Writer) (err error) {
 	if err := qemu.Start(); err != nil {
 		return err
 	}
-	g.qemu = qemu
+	g.qemu, g.ended = qemu, make(chan struct{})
+	go func() {
+		_ = qemu.Wait() // it has printed why
+		close(g.ended)
+	}()
 	return nil
 }
 
@@ -160,7 +165,15 @@ func freePort(ctx context.Context) (int, error) {
 
 // awaitBoot waits until a boot other than previous has finished, and Slurm takes jobs.
 func (g *Guest) awaitBoot(ctx context.Context, previous string) error {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	err := Poll(ctx, bootLimit, func() error {
+		select {
+		case <-g.ended:
+			giveUp()
+			return errors.New("QEMU has exited")
+		default:
+		}
 		// QEMU accepts a connection for a guest that is not listening yet, and then retries ever more slowly.
 		root, err := g.login(ctx, "root", PublicKey, 10*time.Second)
 		if err != nil {
