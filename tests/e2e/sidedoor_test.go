@@ -51,7 +51,7 @@ func TestConsoleLoginOpensNoGPU(t *testing.T) {
 
 func TestRootlessContainerOpensNoGPU(t *testing.T) {
 	const podman = "mkdir -p rootfs && cp /usr/local/bin/try-open rootfs/ && " +
-		"podman --log-level=error --storage-driver=vfs run --rm --network=none --privileged --rootfs rootfs /try-open"
+		"podman --log-level=error --storage-driver=vfs run --rm --network=none --privileged --rootfs $PWD/rootfs /try-open"
 	undo(t, "pkill -u carol; true") // podman's pause process
 	carol := login(t, "carol")
 	wantOpened(t, carol.run(podman), noNodes)
