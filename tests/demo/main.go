@@ -41,6 +41,7 @@ func demo(ctx context.Context) error {
 	s.await("sessiond job list | grep running")
 	s.scene("She logs in again, and has her job's two GPUs.", "alice", "try-open", "sessiond sessions")
 	s.scene("Bob still has none.", "bob", "try-open")
+	s.await(`scancel --user=alice; test -z "$(squeue --noheader)"`) // leaves the guest fresh for what follows
 	if s.err != nil {
 		return s.err
 	}
@@ -75,9 +76,9 @@ func (s *story) scene(caption, user string, commands ...string) {
 	defer login.Close()
 	var screen string
 	screen, s.err = login.Type("")
-	if greeting, _, _ := strings.Cut(screen, user+"@lab:"); strings.TrimSpace(greeting) != "" {
-		fmt.Println(strings.TrimSpace(greeting))
-	}
+	greeting, _, _ := strings.Cut(screen, user+"@lab:")
+	greeting, _, _ = strings.Cut(greeting, "\x1b") // bash sets up the terminal before its prompt
+	fmt.Print(greeting)
 	for _, command := range commands {
 		if s.err == nil {
 			screen, s.err = login.Run(command)
