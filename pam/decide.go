@@ -16,6 +16,7 @@ const retryInterval = 250 * time.Millisecond
 
 // decide has this process placed, proves the result and records it, all within timeout.
 func decide(login api.Login, timeout time.Duration) api.Decision {
+	started := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	// The daemon gives up before we stop listening, and that leaves time for the fallback.
@@ -30,7 +31,11 @@ func decide(login api.Login, timeout time.Duration) api.Decision {
 		defer client.Close()
 	}
 	open, err := api.Probe(api.ProbeDir)
-	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open}
+	if placement.Outcome != api.Adopted && !within(open, placement.Granted) { // a booking may have begun since the daemon answered
+		fallback, _ := api.ReadFallback(api.FallbackFile)
+		placement.Granted = append(placement.Granted, fallback.Granted(login.UID, time.Now())...)
+	}
+	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open, Took: time.Since(started)}
 
 	if client == nil || client.RecordLogin(listening, decision) != nil {
 		record(ctx, decision)
@@ -64,11 +69,18 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 	if err != nil {
 		placement.Reason += fmt.Sprintf(", and its last policy is lost (%v)", err)
 	}
-	if exempt, _ := fallback.Exempt.Covers(ctx, login.UID); exempt {
+	placement.Granted = fallback.Granted(login.UID, time.Now())
+	exempt, _ := fallback.Exempt.Exempts(ctx, login.UID)
+	switch bars := fallback.Bars(login, time.Now()); {
+	case exempt:
 		placement.Outcome = api.Exempt
-	} else if slices.Contains(fallback.NeedJob, login.Service) {
+	case bars != "":
+		return api.Placement{Outcome: api.Refused, Reason: bars}
+	case slices.Contains(fallback.NeedJob, login.Service):
 		placement.Outcome = api.Refused
 		placement.Reason += ", so your jobs cannot be checked"
+	case placement.Granted != nil:
+		placement.Outcome, placement.GPUs = api.Booked, fallback.GPUs
 	}
 	return placement
 }
@@ -81,7 +93,7 @@ func proven(placement api.Placement, open []api.Device, probeErr error) api.Plac
 		return placement
 	case probeErr != nil:
 		doubt = fmt.Sprintf("it cannot be proven which GPUs this login may open (%v)", probeErr)
-	case placement.Outcome == api.Adopted || len(open) == 0:
+	case placement.Outcome == api.Adopted || within(open, placement.Granted):
 		return placement
 	default:
 		doubt = "the GPUs could not be closed for this login"
@@ -91,6 +103,10 @@ func proven(placement api.Placement, open []api.Device, probeErr error) api.Plac
 	}
 	placement.Outcome, placement.Reason, placement.Notes = api.Refused, doubt, []string{"Please tell the administrator."}
 	return placement
+}
+
+func within(open, granted []api.Device) bool {
+	return !slices.ContainsFunc(open, func(device api.Device) bool { return !slices.Contains(granted, device) })
 }
 
 // record writes the journal entry that the daemon could not.

@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -19,13 +15,6 @@ import (
 )
 
 const attachName = "attach"
-
-// As env(1) has them, so that they can be told from the command's own.
-const (
-	exitAttachFailed = 125
-	exitCannotRun    = 126
-	exitNotFound     = 127
-)
 
 func attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -47,41 +36,20 @@ func attachCommand() *cobra.Command {
 	return cmd
 }
 
-// attach has this process moved into the job, and becomes the command. So the terminal,
-// signals and the exit status need no relay. It returns only if it fails.
 func attach(ctx context.Context, job string, command []string) error {
 	interactive := len(command) == 0
 	if interactive {
 		command = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}
 	}
-	path, err := exec.LookPath(command[0])
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exitError{err, exitNotFound}
-	} else if err != nil {
-		return exitError{err, exitCannotRun}
-	}
-	placement, err := enterJob(ctx, job)
-	if err != nil {
-		return exitError{err, exitAttachFailed}
-	}
-
-	lines := placement.Notes
-	if interactive {
-		lines = api.Decision{Placement: placement, Open: gpu.Reachable(placement.GPUs)}.Message("shell")
-	}
-	for _, line := range lines {
-		fmt.Fprintln(os.Stderr, line)
-	}
-	// CUDA numbers the job's GPUs from 0, so a value from outside would pick the wrong ones.
-	err = os.Unsetenv("CUDA_VISIBLE_DEVICES")
-	for _, variable := range placement.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		err = errors.Join(err, os.Setenv(name, value))
-	}
-	if err == nil {
-		err = syscall.Exec(path, command, os.Environ())
-	}
-	return exitError{fmt.Errorf("%s: %w", path, err), exitCannotRun}
+	return become(command, func() ([]string, error) {
+		placement, err := enterJob(ctx, job)
+		if interactive && err == nil {
+			printLines(os.Stderr, api.Decision{Placement: placement, Open: gpu.Reachable(placement.GPUs)}.Message("shell"))
+		} else {
+			printLines(os.Stderr, placement.Notes)
+		}
+		return placement.Env, err
+	})
 }
 
 func enterJob(ctx context.Context, name string) (placement api.Placement, err error) {
@@ -91,5 +59,5 @@ func enterJob(ctx context.Context, name string) (placement api.Placement, err er
 			return placement, err
 		}
 	}
-	return ask(ctx, func(client *api.Client, ctx context.Context) (api.Placement, error) { return client.Attach(ctx, job) })
+	return askWith(ctx, (*api.Client).Attach, job)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
 func jobListCommand() *cobra.Command {
@@ -17,7 +18,7 @@ func jobListCommand() *cobra.Command {
 			fmt.Fprintln(out, "JOB\tUSER\tSTATE\tSTARTED")
 		}
 		for _, job := range jobs.Jobs {
-			fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", job.ID, job.UID.Name(), job.State, formatTime(job.Started))
+			fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", job.ID, job.UID.Name(), job.State, when.Brief(job.Started))
 		}
 		printNextLogin(out, jobs)
 	})

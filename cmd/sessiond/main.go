@@ -21,6 +21,7 @@ var version = "unreleased"
 const (
 	exitFailed = 1
 	exitUsage  = 2
+	exitBusy   = 75
 )
 
 // exitError is a failure with its exit status. Any other error is cobra's, about usage.
@@ -30,7 +31,9 @@ type exitError struct {
 }
 
 func main() {
-	cmd, err := rootCommand().ExecuteC()
+	root := rootCommand()
+	root.SetArgs(joinTimes(root, os.Args[1:]))
+	cmd, err := root.ExecuteC()
 	if err == nil {
 		return
 	}
@@ -39,8 +42,8 @@ func main() {
 	if !ok {
 		fmt.Fprintf(os.Stderr, "See: %s --help\n", cmd.CommandPath())
 		failure.status = exitUsage
-		if cmd.Name() == attachName {
-			failure.status = exitAttachFailed
+		if cmd.Name() == attachName || cmd.Name() == runName {
+			failure.status = exitOwnFailure
 		}
 	}
 	os.Exit(failure.status)
@@ -49,11 +52,12 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := statusCommand()
 	root.Use = "sessiond"
-	root.Short = "Give each login no GPU, or exactly the GPUs of its Slurm job"
+	root.Short = "Give each login no GPU, or exactly the GPUs of its Slurm job or its booking"
 	root.Args = nil // so that cobra suggests the nearest command
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.AddCommand(
-		statusCommand(), sessionsCommand(), attachCommand(), versionCommand(),
+		statusCommand(), whyCommand(), sessionsCommand(), attachCommand(), reapCommand(), metricsCommand(), versionCommand(),
+		bookCommand(), runCommand(), extendCommand(), releaseCommand(), bookingsCommand(), historyCommand(), reportCommand(),
 		group("policy", "Reload, check or show the policy", reloadCommand(), checkCommand(), showCommand()),
 		group("job", "See your jobs, and choose which one your logins join", jobListCommand(), jobUseCommand()),
 		group("slurm", "Commands that Slurm runs", taskPrologCommand()),
@@ -63,6 +67,9 @@ func rootCommand() *cobra.Command {
 			func(ctx context.Context) error { return setup.Disable(ctx, os.Stdout) }),
 		plain("daemon", "Run the daemon (systemd does this)", daemon.Run),
 		&cobra.Command{Use: daemon.TetherCommand, Hidden: true, RunE: action(func(context.Context, []string) error { return daemon.Tether() })},
+		&cobra.Command{Use: daemon.ProbeCommand, Hidden: true, Args: cobra.MinimumNArgs(1), RunE: action(func(_ context.Context, args []string) error {
+			return daemon.Probe(args[0], args[1:])
+		})},
 	)
 	return root
 }
@@ -87,11 +94,13 @@ func plain(name, short string, run func(context.Context) error) *cobra.Command {
 
 // action marks a command's errors as failures.
 func action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		err := run(cmd.Context(), args)
-		if _, marked := errors.AsType[exitError](err); err == nil || marked {
-			return err
-		}
-		return exitError{err, exitFailed}
+	return func(cmd *cobra.Command, args []string) error { return withStatus(run(cmd.Context(), args), exitFailed) }
+}
+
+// withStatus gives an error an exit status, unless it has one.
+func withStatus(err error, status int) error {
+	if _, marked := errors.AsType[exitError](err); err == nil || marked {
+		return err
 	}
+	return exitError{err, status}
 }

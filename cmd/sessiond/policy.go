@@ -19,7 +19,7 @@ func reloadCommand() *cobra.Command {
 		func(ctx context.Context, _ []string) (api.Status, error) {
 			status, err := ask(ctx, (*api.Client).ReloadPolicy)
 			if loaded, loadErr := policy.Load(policy.File); err == nil && loadErr == nil {
-				status.Warnings = append(status.Warnings, loaded.Exempt.Unknown()...)
+				status.Warnings = append(status.Warnings, loaded.Unknown()...)
 			}
 			return status, err
 		},
@@ -55,7 +55,7 @@ func checkPolicy(_ context.Context, args []string) (policyReport, error) {
 		text = path + " does not exist, so the defaults apply.\n"
 	}
 	loaded, err := policy.Load(path)
-	return policyReport{api.ReportVersion, loaded, loaded.Exempt.Unknown(), text}, err
+	return policyReport{api.ReportVersion, loaded, loaded.Unknown(), text}, err
 }
 
 func showCommand() *cobra.Command {

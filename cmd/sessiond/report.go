@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"text/tabwriter"
 	"time"
@@ -25,11 +26,21 @@ func ask[T any](ctx context.Context, call func(*api.Client, context.Context) (T,
 	if err == nil {
 		defer client.Close()
 		value, err = call(client, ctx)
+		// A loop in a shell can start more commands at once than one user may have under way.
+		for errors.Is(err, api.ErrOverload) {
+			time.Sleep(rand.N(time.Second))
+			value, err = call(client, ctx)
+		}
 	}
 	if errors.Is(err, api.ErrNotRunning) || errors.Is(err, api.ErrNoAnswer) {
 		err = fmt.Errorf("%w\nSee \"systemctl status sessiond\". To set it up: sudo sessiond enable", err)
 	}
 	return value, err
+}
+
+// askWith makes a call that has one argument.
+func askWith[In, Out any](ctx context.Context, call func(*api.Client, context.Context, In) (Out, error), argument In) (Out, error) {
+	return ask(ctx, func(client *api.Client, ctx context.Context) (Out, error) { return call(client, ctx, argument) })
 }
 
 // fromDaemon is a report's source that takes no arguments.
@@ -70,13 +81,6 @@ func printWarnings(out io.Writer, warnings []string) {
 	for _, warning := range warnings {
 		fmt.Fprintln(out, "warning:", warning)
 	}
-}
-
-func formatTime(t time.Time) string {
-	if t.IsZero() {
-		return "-"
-	}
-	return t.Local().Format("Jan 02 15:04")
 }
 
 type versionReport struct {

@@ -20,11 +20,15 @@ const (
 	ObjectPath dbus.ObjectPath = "/io/gpusessiond/Manager1"
 )
 
-// The D-Bus errors of a request that only root may make, and of one that could not be carried out.
+// The daemon's D-Bus errors.
 const (
-	ErrorDenied = "org.freedesktop.DBus.Error.AccessDenied"
-	ErrorFailed = "io.gpusessiond.Error.Failed"
+	ErrorDenied   = "org.freedesktop.DBus.Error.AccessDenied"   // only root may make the request
+	ErrorOverload = "org.freedesktop.DBus.Error.LimitsExceeded" // nothing was done; try again
+	ErrorFailed   = "io.gpusessiond.Error.Failed"
 )
+
+// ErrOverload means that the daemon has too many requests under way, and did nothing about this one.
+var ErrOverload = errors.New("too many requests")
 
 // ErrNotRunning means that no daemon took the call, or that it died before it answered.
 var ErrNotRunning = errors.New("sessiond is not running")
@@ -99,6 +103,51 @@ func (c *Client) ReloadPolicy(ctx context.Context) (Status, error) {
 	return result[Status](ctx, c.call(ctx, "ReloadPolicy"))
 }
 
+// Book books GPUs, queues for them, or says why they are busy.
+func (c *Client) Book(ctx context.Context, request BookRequest) (Receipt, error) {
+	return result[Receipt](ctx, c.call(ctx, "Book", Encode(request)))
+}
+
+// Extend moves a booking's end, or says why it cannot move.
+func (c *Client) Extend(ctx context.Context, request ExtendRequest) (Receipt, error) {
+	return result[Receipt](ctx, c.call(ctx, "Extend", Encode(request)))
+}
+
+// Release gives back a booking, or some of its GPUs.
+func (c *Client) Release(ctx context.Context, request ReleaseRequest) (Receipt, error) {
+	return result[Receipt](ctx, c.call(ctx, "Release", Encode(request)))
+}
+
+// GetBooking says how a booking stands.
+func (c *Client) GetBooking(ctx context.Context, id BookingID) (Receipt, error) {
+	return result[Receipt](ctx, c.call(ctx, "GetBooking", id))
+}
+
+// EnterBooking leaves the calling process with the GPUs of a run that it has booked, and no others.
+func (c *Client) EnterBooking(ctx context.Context, id BookingID) error {
+	return explain(ctx, c.call(ctx, "EnterBooking", id).Err)
+}
+
+// ListBookings returns everyone's bookings that have not ended.
+func (c *Client) ListBookings(ctx context.Context) (Bookings, error) {
+	return result[Bookings](ctx, c.call(ctx, "ListBookings"))
+}
+
+// Explain says which GPUs a process may open, and why. Only root may ask about other users.
+func (c *Client) Explain(ctx context.Context, question Question) (Explanation, error) {
+	return result[Explanation](ctx, c.call(ctx, "Explain", Encode(question)))
+}
+
+// Reap makes one pass over the GPUs' holders. Only root may call it.
+func (c *Client) Reap(ctx context.Context, dryRun bool) (Pass, error) {
+	return result[Pass](ctx, c.call(ctx, "Reap", dryRun))
+}
+
+// GetMetrics returns the daemon's counts.
+func (c *Client) GetMetrics(ctx context.Context) (Metrics, error) {
+	return result[Metrics](ctx, c.call(ctx, "GetMetrics"))
+}
+
 func (c *Client) call(ctx context.Context, method string, args ...any) *dbus.Call {
 	return c.conn.Object(BusName, ObjectPath).CallWithContext(ctx, Interface+"."+method, dbus.FlagNoAutoStart, args...)
 }
@@ -124,6 +173,8 @@ func explain(ctx context.Context, err error) error {
 	case "org.freedesktop.DBus.Error.ServiceUnknown", "org.freedesktop.DBus.Error.NameHasNoOwner",
 		"org.freedesktop.DBus.Error.NoReply":
 		return ErrNotRunning
+	case ErrorOverload:
+		return fmt.Errorf("%w: %w", ErrOverload, err)
 	case ErrorDenied:
 		return errors.New("only root may do this; use sudo")
 	}

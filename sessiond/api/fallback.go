@@ -1,6 +1,10 @@
 package api
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+	"time"
+)
 
 // FallbackFile is kept by the daemon, and read by the module when the daemon does not answer.
 const FallbackFile = StateDir + "/fallback.json"
@@ -8,11 +12,47 @@ const FallbackFile = StateDir + "/fallback.json"
 // FallbackVersion is the format of the fallback file.
 const FallbackVersion = 1
 
-// Fallback is what a login needs to know of the last good policy.
+// Fallback is what a login needs to know of the last good policy, and of the bookings.
 type Fallback struct {
-	Version int        `json:"version"`
-	Exempt  Exemptions `json:"exempt"`
-	NeedJob []string   `json:"need_job"` // PAM services whose logins are refused without a job
+	Version int      `json:"version"`
+	Mode    string   `json:"mode,omitempty"`
+	Exempt  Accounts `json:"exempt"`
+	NeedJob []string `json:"need_job"` // PAM services whose logins are refused without a job
+	Grants  []Grant  `json:"grants,omitempty"`
+	GPUs    []GPU    `json:"gpus,omitempty"` // to name the granted ones
+}
+
+// Grant is an active booking.
+type Grant struct {
+	UID     UID       `json:"uid"`
+	Devices []Device  `json:"devices"`
+	Until   time.Time `json:"until"`
+	Bars    string    `json:"bars,omitempty"` // why others' logins are refused meanwhile, if they are
+}
+
+// Granted returns the devices that a user has booked.
+func (f Fallback) Granted(uid UID, now time.Time) (devices []Device) {
+	for _, grant := range f.Grants {
+		if grant.UID == uid && now.Before(grant.Until) {
+			devices = append(devices, grant.Devices...)
+		}
+	}
+	return devices
+}
+
+// Bars returns why a booking keeps a login out, unless its user is exempt, or "".
+func (f Fallback) Bars(login Login, now time.Time) string {
+	for _, grant := range f.Grants {
+		if grant.Bars != "" && grant.UID != login.UID && now.Before(grant.Until) && !Unattended(login.Service) {
+			return grant.Bars
+		}
+	}
+	return ""
+}
+
+// Unattended reports whether a PAM service runs jobs for users who are away. A job that it is refused is lost.
+func Unattended(service string) bool {
+	return slices.Contains([]string{"cron", "crond", "atd"}, service)
 }
 
 // ReadFallback reads the file. With an error it returns a fallback that exempts only root.

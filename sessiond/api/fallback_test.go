@@ -10,7 +10,7 @@ import (
 func TestReadFallback(t *testing.T) {
 	const rest = `"exempt":{"users":["ann"],"groups":["wheel"]},"need_job":["sshd"]}`
 	for text, want := range map[string]Fallback{
-		`{"version":1,` + rest:      {1, Exemptions{[]string{"ann"}, []string{"wheel"}}, []string{"sshd"}},
+		`{"version":1,` + rest:      {Version: 1, Exempt: Accounts{[]string{"ann"}, []string{"wheel"}}, NeedJob: []string{"sshd"}},
 		`{"version":2,` + rest:      {},
 		`{"version":1,` + rest[:30]: {},
 	} {

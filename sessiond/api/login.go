@@ -1,8 +1,8 @@
 package api
 
 import (
+	"context"
 	"fmt"
-	"os/user"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,10 +18,8 @@ func (u UID) String() string { return strconv.FormatUint(uint64(u), 10) }
 
 // Name is the user's name, or their number if NSS has none.
 func (u UID) Name() string {
-	if account, err := user.LookupId(u.String()); err == nil {
-		return account.Username
-	}
-	return u.String()
+	name, _ := u.LookUp(context.Background())
+	return name
 }
 
 // Instant is a reading of CLOCK_MONOTONIC, which all processes share and nobody can set.
@@ -56,6 +54,7 @@ type Outcome string
 const (
 	Exempt   Outcome = "exempt"   // may open every GPU
 	Confined Outcome = "confined" // may open no managed GPU
+	Booked   Outcome = "booked"   // may open the GPUs that its user has booked
 	Adopted  Outcome = "adopted"  // is inside a Slurm job
 	Refused  Outcome = "refused"
 )
@@ -66,18 +65,20 @@ type Placement struct {
 	Job     JobID    `json:"job,omitempty"`
 	Scope   string   `json:"scope,omitempty"`
 	Reason  string   `json:"reason,omitempty"`
-	Notes   []string `json:"notes,omitempty"` // sentences for the user
-	Env     []string `json:"env,omitempty"`   // NAME=value
-	GPUs    []GPU    `json:"gpus,omitempty"`  // all on the machine
+	Notes   []string `json:"notes,omitempty"`   // sentences for the user
+	Env     []string `json:"env,omitempty"`     // NAME=value
+	GPUs    []GPU    `json:"gpus,omitempty"`    // all on the machine
+	Granted []Device `json:"granted,omitempty"` // the nodes of those that the user has booked
 	// Namespaces are files to pass to setns(2). They stay for MaxTimeout.
 	Namespaces []string `json:"namespaces,omitempty"`
 }
 
 // Decision is a login, its placement, and the kernel's word on what it may open.
 type Decision struct {
-	Login     Login     `json:"login"`
-	Placement Placement `json:"placement"`
-	Open      []Device  `json:"open,omitempty"`
+	Login     Login         `json:"login"`
+	Placement Placement     `json:"placement"`
+	Open      []Device      `json:"open,omitempty"`
+	Took      time.Duration `json:"took,omitempty"` // in nanoseconds, from the module's first call until its proof
 }
 
 // GPUs returns the GPUs that the login may open.
@@ -102,6 +103,8 @@ func (d Decision) Message(subject string) []string {
 		return nil
 	case Adopted:
 		first = fmt.Sprintf("gpu-sessiond: this %s is in job %d, with %s. It ends when the job ends.", subject, p.Job, d.GPUs().Phrase())
+	case Booked:
+		first = fmt.Sprintf("gpu-sessiond: this %s has %s: %s.", subject, d.GPUs().Phrase(), p.Reason)
 	case Confined:
 		has := "no GPU"
 		if gpus := d.GPUs(); len(gpus) > 0 {

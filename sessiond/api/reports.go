@@ -19,13 +19,54 @@ type GPU struct {
 	Managed bool   `json:"managed"`
 }
 
+// GPUState is what a GPU is doing, in a word.
+type GPUState string
+
+// The states of a GPU. Where several hold, the last of them does.
+const (
+	GPUFree        GPUState = "free"
+	GPUHeld        GPUState = "held" // by a process other than a service, although nobody has a claim
+	GPUClaimed     GPUState = "claimed"
+	GPUPending     GPUState = "pending" // its booking waits for a holder
+	GPUMaintenance GPUState = "maintenance"
+	GPUUnmanaged   GPUState = "unmanaged"
+	GPUStuck       GPUState = "stuck"
+)
+
+// Claim is a job's or a booking's right to a GPU.
+type Claim struct {
+	UID     UID       `json:"uid"`
+	User    string    `json:"user"`
+	Job     JobID     `json:"job,omitempty"`
+	Booking BookingID `json:"booking,omitempty"`
+	Until   time.Time `json:"until,omitzero"` // not set where a job has no time limit, or slurmctld does not answer
+}
+
+// Load is what the driver says of a GPU. It may leave out any part.
+type Load struct {
+	MemoryUsedMiB  *int `json:"memory_used_mib,omitempty"`
+	MemoryTotalMiB *int `json:"memory_total_mib,omitempty"`
+	Percent        *int `json:"load_percent,omitempty"`
+}
+
+// GPUStatus is a GPU, whose it is, and who has it open.
+type GPUStatus struct {
+	GPU
+	Load
+	State   GPUState `json:"state"`
+	Claims  []Claim  `json:"claims"` // several where jobs share it
+	Holders []Holder `json:"holders"`
+}
+
 // Status is the machine's GPUs and the daemon's health.
 type Status struct {
-	Version  int      `json:"version"`
-	Mode     string   `json:"mode"`
-	GPUs     []GPU    `json:"gpus"`
-	Problems []string `json:"problems"` // the daemon is not doing what the policy file says
-	Warnings []string `json:"warnings"` // it is, but that may not be what the admin meant
+	Version  int         `json:"version"`
+	Mode     string      `json:"mode"`
+	Time     time.Time   `json:"time"`
+	GPUs     []GPUStatus `json:"gpus"`
+	Queue    []Booking   `json:"queue"`
+	Problems []string    `json:"problems"` // the daemon is not doing what the policy file says
+	Warnings []string    `json:"warnings"` // it is, but that may not be what the admin meant
 }
 
 // Err is the problems as an error, or nil.
@@ -61,4 +102,62 @@ type Jobs struct {
 	Choice  Choice `json:"choice"`
 	Next    JobID  `json:"next,omitempty"`
 	Reason  string `json:"reason,omitempty"` // why the next login would join no job
+}
+
+// Metrics is what the daemon has counted since it started, and some of its status.
+type Metrics struct {
+	Version        int              `json:"version"`
+	Logins         map[Outcome]int  `json:"logins"`
+	DecisionTime   Histogram        `json:"decision_seconds"`
+	GPUs           map[GPUState]int `json:"gpus"`
+	Strays         map[Standing]int `json:"strays"` // processes
+	Kills          map[string]int   `json:"kills"`  // by signal
+	QueueLength    int              `json:"queue_length"`
+	ScanAgeSeconds float64          `json:"scan_age_seconds"`
+	Problems       int              `json:"problems"`
+}
+
+// Histogram counts values up to each of its bounds.
+type Histogram struct {
+	Bounds []float64 `json:"bounds"`
+	Counts []int     `json:"counts"` // cumulative
+	Count  int       `json:"count"`
+	Sum    float64   `json:"sum"`
+}
+
+// Question is about a process or a user. With neither, it is about the caller.
+type Question struct {
+	PID  int    `json:"pid,omitempty"`
+	User string `json:"user,omitempty"`
+}
+
+// Rule is what decides which GPUs a process may open.
+type Rule string
+
+// The rules.
+const (
+	RuleFloor     Rule = "floor"
+	RuleScope     Rule = "scope"
+	RuleJob       Rule = "job"
+	RuleBooking   Rule = "booking"
+	RuleExemption Rule = "exemption"
+	RuleNone      Rule = "none" // it is outside the gate
+)
+
+// Explanation answers a Question.
+type Explanation struct {
+	Version int      `json:"version"`
+	Subject string   `json:"subject"`
+	GPUs    *Indexes `json:"gpus"` // that the kernel allows; null where it could not be asked
+	Rule    Rule     `json:"rule,omitempty"`
+	Reason  string   `json:"reason"`
+	Puzzles []Puzzle `json:"puzzles"`
+	Command string   `json:"command,omitempty"` // that gets a GPU
+	Kills   []Kill   `json:"kills"`
+}
+
+// Puzzle is something that may be why a GPU is not where the user expects it.
+type Puzzle struct {
+	Kind string `json:"kind"`
+	Text string `json:"text"`
 }

@@ -4,34 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
-	"time"
 
 	"github.com/godbus/dbus/v5"
 	"github.com/godbus/dbus/v5/introspect"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
-
-const (
-	callTimeout     = 10 * time.Second
-	maxCallsPerUser = 8 // at one time; root has no limit
-)
-
-// audience is who may call a method. The bus policy says the same, but is the admin's to get wrong.
-type audience bool
-
-const (
-	anyone   audience = false
-	rootOnly audience = true
-)
-
-// caller is who the bus says sent a call.
-type caller struct {
-	uid api.UID
-	pid int
-}
 
 // service is the daemon's D-Bus object. Each exported method is one of its interface.
 type service struct {
@@ -72,11 +51,11 @@ func (s *service) PlaceLogin(sender dbus.Sender, request api.Document[api.Login]
 		}
 		ctx, cancel := context.WithTimeout(s.ctx, login.Deadline.Left())
 		defer cancel()
-		process, err := openCaller(c)
+		process, err := c.open()
 		if err != nil {
 			return api.Placement{}, err
 		}
-		defer process.close()
+		defer process.Close()
 		placement, err := s.daemon.placeLogin(ctx, login, process)
 		if err != nil {
 			err = fmt.Errorf("sessiond could not place it: %w", err)
@@ -98,7 +77,7 @@ func (s *service) RecordLogin(sender dbus.Sender, request api.Document[api.Decis
 func (s *service) ReloadPolicy(sender dbus.Sender) (api.Document[api.Status], *dbus.Error) {
 	return answer(s, sender, rootOnly, func(context.Context, caller) (api.Status, error) {
 		err := s.daemon.reload(s.ctx)
-		return s.daemon.status(), err
+		return s.daemon.briefStatus(s.daemon.view.Load()), err
 	})
 }
 
@@ -115,7 +94,7 @@ func (s *service) GetPolicy(sender dbus.Sender) (text string, busErr *dbus.Error
 }
 
 func (s *service) GetStatus(sender dbus.Sender) (api.Document[api.Status], *dbus.Error) {
-	return answer(s, sender, anyone, func(context.Context, caller) (api.Status, error) { return s.daemon.status(), nil })
+	return answer(s, sender, anyone, func(ctx context.Context, _ caller) (api.Status, error) { return s.daemon.status(ctx), nil })
 }
 
 func (s *service) ListSessions(sender dbus.Sender) (api.Document[api.Sessions], *dbus.Error) {
@@ -132,65 +111,47 @@ func (s *service) UseJob(sender dbus.Sender, choice api.Choice) *dbus.Error {
 
 func (s *service) Attach(sender dbus.Sender, job api.JobID) (api.Document[api.Placement], *dbus.Error) {
 	return answer(s, sender, anyone, func(ctx context.Context, c caller) (api.Placement, error) {
-		process, err := openCaller(c)
+		process, err := c.open()
 		if err != nil {
 			return api.Placement{}, err
 		}
-		defer process.close()
+		defer process.Close()
 		return s.daemon.attach(ctx, c.uid, process, job)
 	})
 }
 
-// answer is handle for a method that replies with a document.
-func answer[T any](s *service, sender dbus.Sender, allowed audience, work func(context.Context, caller) (T, error)) (reply api.Document[T], busErr *dbus.Error) {
-	busErr = s.handle(sender, allowed, func(ctx context.Context, c caller) error {
-		value, err := work(ctx, c)
-		reply = api.Encode(value)
-		return err
-	})
-	return reply, busErr
+func (s *service) Book(sender dbus.Sender, request api.Document[api.BookRequest]) (api.Document[api.Receipt], *dbus.Error) {
+	return serveRequest(s, sender, request, s.daemon.book)
 }
 
-// handle finds out who calls, and does the work if they may.
-func (s *service) handle(sender dbus.Sender, allowed audience, work func(context.Context, caller) error) *dbus.Error {
-	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
-	defer cancel()
-	c, err := s.identify(ctx, sender)
-	if err == nil && allowed == rootOnly && c.uid != 0 {
-		return dbus.NewError(api.ErrorDenied, []any{"only root may call this method"})
-	}
-	if err == nil {
-		defer s.count(c.uid, -1)
-		if s.count(c.uid, +1) > maxCallsPerUser && c.uid != 0 {
-			err = fmt.Errorf("you have %d requests to sessiond under way, which is the limit; try again", maxCallsPerUser)
-		} else {
-			err = work(ctx, c)
-		}
-	}
-	if err != nil {
-		return dbus.NewError(api.ErrorFailed, []any{strings.ToValidUTF8(err.Error(), "?")})
-	}
-	return nil
+func (s *service) Extend(sender dbus.Sender, request api.Document[api.ExtendRequest]) (api.Document[api.Receipt], *dbus.Error) {
+	return serveRequest(s, sender, request, s.daemon.extend)
 }
 
-// identify fails for a caller that has hung up, so a call that waited for a frozen daemon does nothing.
-func (s *service) identify(ctx context.Context, sender dbus.Sender) (caller, error) {
-	var credentials map[string]dbus.Variant
-	err := s.bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionCredentials", 0, string(sender)).Store(&credentials)
-	if err != nil {
-		return caller{}, err
-	}
-	uid, hasUID := credentials["UnixUserID"].Value().(uint32)
-	pid, hasPID := credentials["ProcessID"].Value().(uint32)
-	if !hasUID || !hasPID {
-		return caller{}, errors.New("the bus does not say who is calling")
-	}
-	return caller{api.UID(uid), int(pid)}, nil
+func (s *service) Release(sender dbus.Sender, request api.Document[api.ReleaseRequest]) (api.Document[api.Receipt], *dbus.Error) {
+	return serveRequest(s, sender, request, s.daemon.release)
 }
 
-func (s *service) count(uid api.UID, change int) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls[uid] += change
-	return s.calls[uid]
+func (s *service) GetBooking(sender dbus.Sender, id api.BookingID) (api.Document[api.Receipt], *dbus.Error) {
+	return answer(s, sender, anyone, func(context.Context, caller) (api.Receipt, error) { return s.daemon.getBooking(id) })
+}
+
+func (s *service) EnterBooking(sender dbus.Sender, id api.BookingID) *dbus.Error {
+	return s.handle(sender, anyone, func(ctx context.Context, c caller) error { return s.daemon.enterBooking(ctx, c, id) })
+}
+
+func (s *service) ListBookings(sender dbus.Sender) (api.Document[api.Bookings], *dbus.Error) {
+	return answer(s, sender, anyone, func(context.Context, caller) (api.Bookings, error) { return s.daemon.listBookings() })
+}
+
+func (s *service) Explain(sender dbus.Sender, request api.Document[api.Question]) (api.Document[api.Explanation], *dbus.Error) {
+	return serveRequest(s, sender, request, s.daemon.explain)
+}
+
+func (s *service) Reap(sender dbus.Sender, dryRun bool) (api.Document[api.Pass], *dbus.Error) {
+	return answer(s, sender, rootOnly, func(ctx context.Context, _ caller) (api.Pass, error) { return s.daemon.reap(ctx, dryRun) })
+}
+
+func (s *service) GetMetrics(sender dbus.Sender) (api.Document[api.Metrics], *dbus.Error) {
+	return answer(s, sender, anyone, func(ctx context.Context, _ caller) (api.Metrics, error) { return s.daemon.metrics(ctx), nil })
 }

@@ -1,4 +1,4 @@
-// Package daemon wires the policy, the inventory, systemd and Slurm together, and serves them on the bus.
+// Package daemon wires the policy, the inventory, systemd, Slurm and the bookings together, and serves them on the bus.
 package daemon
 
 import (
@@ -18,29 +18,40 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 )
 
 const (
 	surveyInterval = time.Second
 	retryInterval  = 10 * time.Second
+	logind         = "org.freedesktop.login1"
 )
 
 type daemon struct {
+	bus     *dbus.Conn
 	systemd *systemd.Conn
 	gate    *gate.Gate
 	jobs    slurm.Finder
 	log     logger
 
-	// reconciling is held for a whole reconcile, and guards watcher.
+	scanner holders.Scanner
+	reaper  holders.Reaper
+	notices chan notice
+	counts  *counts
+	asked   answers
+
+	// reconciling is held to change the view or act on it, and guards the fields after it.
 	reconciling sync.Mutex
 	watcher     watcher
+	clerk       clerk
 
 	// placing is read-held while a login gets its rule, and write-held to change the view.
 	// So a reconcile finds every login that was given a rule of the view before.
 	placing sync.RWMutex
 	view    atomic.Pointer[view]
 	health  atomic.Pointer[health]
+	seen    atomic.Pointer[sighting] // the last good one
 }
 
 // Run serves until ctx ends. It fails if the bus goes away, for systemd to start it again.
@@ -69,12 +80,13 @@ func Run(ctx context.Context) error {
 		return err
 	}
 
-	d := &daemon{systemd: manager, gate: gate.New(manager), watcher: watcher{root: os.DirFS("/")}}
+	d := &daemon{bus: bus, systemd: manager, gate: gate.New(manager), watcher: watcher{root: os.DirFS("/")}, notices: make(chan notice, maxNotices), counts: newCounts()}
+	go d.runNotifyCommands(ctx)
 	d.start(ctx)
 	if err := serve(ctx, bus, d); err != nil {
 		return err
 	}
-	d.notify(notify.SdNotifyReady)
+	d.tellSystemd(notify.SdNotifyReady)
 
 	surveys, retries := time.Tick(surveyInterval), time.Tick(retryInterval)
 	for bus.Connected() && manager.Connected() {
@@ -87,7 +99,8 @@ func Run(ctx context.Context) error {
 			d.admitNewUsers(ctx)
 		case <-surveys:
 			d.followDrivers(ctx, false)
-			d.notify(notify.SdNotifyWatchdog)
+			d.tick(ctx)
+			d.tellSystemd(notify.SdNotifyWatchdog)
 		case <-retries:
 			d.followDrivers(ctx, d.health.Load().retry)
 			pruneRecords()
@@ -99,7 +112,6 @@ func Run(ctx context.Context) error {
 // watchUsers signals when logind starts a user's slice, which it also does with no login
 // through our module: for a display manager, or for a user who lingers.
 func watchUsers(bus *dbus.Conn) (<-chan struct{}, error) {
-	const logind = "org.freedesktop.login1"
 	if err := bus.AddMatchSignal(dbus.WithMatchSender(logind), dbus.WithMatchMember("UserNew")); err != nil {
 		return nil, err
 	}
@@ -118,7 +130,7 @@ func watchUsers(bus *dbus.Conn) (<-chan struct{}, error) {
 	return coalesced, nil
 }
 
-func (d *daemon) notify(state string) {
+func (d *daemon) tellSystemd(state string) {
 	if _, err := notify.SdNotify(false, state); err != nil {
 		d.log.warnf("cannot notify systemd: %v", err)
 	}

@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 )
 
@@ -28,6 +30,9 @@ type foundJobs struct {
 }
 
 func (d *daemon) findJobs(ctx context.Context, v *view, uid api.UID) (found foundJobs) {
+	if v.mode != policy.ModeSlurm {
+		return foundJobs{err: errors.New("this machine's GPUs are booked, and not handed out by Slurm; get one with: sessiond book")}
+	}
 	if v.noPolicy {
 		return foundJobs{err: errors.New("the administrator's policy file has an error")}
 	}
@@ -52,29 +57,47 @@ func (d *daemon) facts(found foundJobs, uid api.UID, source func() api.JobID) po
 	return policy.Facts{Jobs: found.own(uid), LookupErr: found.err, Choice: choice, Source: source}
 }
 
-func (v *view) checkGRES(node *slurm.Node) error {
-	if v.inventoryErr != nil {
-		return v.inventoryErr
-	}
-	return node.CheckGRES(v.inventory)
-}
+// errAdrift means that a process which could not join a job may be in it all the same.
+var errAdrift = errors.New("it could not be taken out of the job again")
 
-func (v *view) adopt(ctx context.Context, job slurm.Job, process *process) (slurm.Adopted, error) {
-	if !process.alive() {
-		return slurm.Adopted{}, errors.New("the process has ended") // and its number may be another's
+// joinJob moves a process into one of the found jobs, or leaves it confined. For a login it keeps
+// a tether in scope, and updates scope if it has to confine the login anew.
+func (d *daemon) joinJob(ctx context.Context, v *view, found foundJobs, id api.JobID, p *process.Handle, scope *gate.Scope) (slurm.Adopted, error) {
+	job := found.jobs.Get(id)
+	err := v.inventoryErr
+	if err == nil {
+		err = found.node.CheckGRES(v.inventory)
 	}
-	ctx, cancel := share(ctx, 2)
+	if err == nil && scope != nil {
+		err = startTether(p, *scope)
+	}
+	if err == nil && !p.Alive() { // its number may be another's by now
+		err = process.ErrEnded
+	}
+	if err != nil {
+		return slurm.Adopted{}, err
+	}
+	asking, cancel := share(ctx, 2)
 	defer cancel()
-	adopted, err := job.Adopt(ctx, slurm.Adoption{
-		PID: process.pid, UID: job.UID, NeedFilter: len(v.inventory.Select(true)) > 0,
+	adopted, err := job.Adopt(asking, slurm.Adoption{
+		PID: p.PID, UID: job.UID, NeedFilter: len(v.inventory.Select(true)) > 0,
 		X11: v.policy.Slurm.X11, Namespaces: v.policy.Slurm.JoinContainer,
 	})
 	adopted.Env = append(adopted.Env, noSessionBus)
+	if errors.As(err, new(slurm.UnsettledError)) && job.UID != 0 {
+		_, confined, _, confineErr := d.confine(ctx, p.PID, job.UID)
+		if confineErr != nil {
+			return adopted, fmt.Errorf("%w, and %w: %w", err, errAdrift, confineErr)
+		}
+		if scope != nil {
+			*scope = confined
+		}
+	}
 	return adopted, err
 }
 
 // attach moves a user's own process into one of their jobs.
-func (d *daemon) attach(ctx context.Context, uid api.UID, process *process, wanted api.JobID) (api.Placement, error) {
+func (d *daemon) attach(ctx context.Context, uid api.UID, p *process.Handle, wanted api.JobID) (api.Placement, error) {
 	v := d.view.Load()
 	found := d.findJobs(ctx, v, uid)
 	if found.err != nil {
@@ -85,19 +108,12 @@ func (d *daemon) attach(ctx context.Context, uid api.UID, process *process, want
 	if err != nil {
 		return api.Placement{}, err
 	}
-	var adopted slurm.Adopted
-	if err = v.checkGRES(found.node); err == nil {
-		adopted, err = v.adopt(ctx, found.jobs.Get(id), process)
-	}
-	if errors.As(err, new(slurm.UnsettledError)) && uid != 0 {
-		_, _, _, confineErr := d.confine(ctx, process.pid, uid)
-		err = errors.Join(err, confineErr)
-	}
+	adopted, err := d.joinJob(ctx, v, found, id, p, nil)
 	if err != nil {
 		return api.Placement{}, fmt.Errorf("cannot join job %d: %w", id, err)
 	}
 	defer adopted.Close()
-	d.log.infof("user %d attached process %d to job %d", uid, process.pid, id)
+	d.log.infof("user %d attached process %d to job %d", uid, p.PID, id)
 	placement := api.Placement{Outcome: api.Adopted, Job: id, Env: adopted.Env, GPUs: v.inventory.GPUs()}
 	if len(adopted.Namespaces) > 0 { // only root may join them
 		placement.Notes = []string{"sessiond attach cannot join the job's namespaces, so it does not see the job's /tmp. A new SSH login does."}
@@ -110,7 +126,7 @@ func (d *daemon) listJobs(ctx context.Context, uid api.UID) (api.Jobs, error) {
 	found := d.findJobs(ctx, v, uid)
 	facts := d.facts(found, uid, func() api.JobID { return 0 })
 	next := v.policy.Decide(facts)
-	if exempt, _ := v.policy.Exempt.Covers(ctx, uid); exempt {
+	if exempt, _ := v.policy.Exempt.Exempts(ctx, uid); exempt {
 		next = api.Placement{Reason: "you are exempt"}
 	}
 	return api.Jobs{Version: api.ReportVersion, Jobs: found.jobs.Public(), Choice: facts.Choice, Next: next.Job, Reason: next.Reason}, found.err
@@ -119,7 +135,7 @@ func (d *daemon) listJobs(ctx context.Context, uid api.UID) (api.Jobs, error) {
 func (d *daemon) useJob(ctx context.Context, uid api.UID, choice api.Choice) error {
 	v := d.view.Load()
 	switch {
-	case choice.Job() != 0:
+	case choice.Job() != 0 || v.mode != policy.ModeSlurm:
 		found := d.findJobs(ctx, v, uid)
 		if found.err != nil {
 			return found.err

@@ -12,15 +12,15 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // placeLogin confines a login first, so that it is confined whatever fails later, and then looks for its job.
-func (d *daemon) placeLogin(ctx context.Context, login api.Login, process *process) (api.Placement, error) {
+func (d *daemon) placeLogin(ctx context.Context, login api.Login, p *process.Handle) (api.Placement, error) {
 	if login.UID == 0 {
 		return api.Placement{Outcome: api.Exempt}, nil
 	}
-	v, scope, exempt, err := d.confine(ctx, process.pid, login.UID)
+	v, scope, exempt, err := d.confine(ctx, p.PID, login.UID)
 	if err != nil {
 		return api.Placement{}, err
 	}
@@ -28,15 +28,27 @@ func (d *daemon) placeLogin(ctx context.Context, login api.Login, process *proce
 	switch {
 	case exempt:
 		placement.Outcome = api.Exempt
+	case v.mode == policy.ModeBooking:
+		placement = v.placeBooked(login)
 	case !v.policy.Adopts(login.Service):
 		placement = api.Placement{Outcome: api.Confined, Reason: login.Service + " sessions do not join jobs", Notes: []string{policy.AdviceGetGPU}}
 	default:
-		if placement, err = d.placeInJob(ctx, v, login, process, &scope); err != nil {
+		if placement, err = d.placeInJob(ctx, v, login, p, &scope); err != nil {
 			return api.Placement{}, err
 		}
 	}
 	placement.Scope, placement.GPUs = scope.Name, v.inventory.GPUs()
 	return placement, nil
+}
+
+func (v *view) placeBooked(login api.Login) api.Placement {
+	fallback := v.fallback()
+	if bars := fallback.Bars(login, time.Now()); bars != "" {
+		return api.Placement{Outcome: api.Refused, Reason: bars}
+	}
+	placement := policy.DecideBooked(login.UID, v.calendar)
+	placement.Granted = nodesOf(v.granted(login.UID))
+	return placement
 }
 
 // confine puts a process in a scope with its user's rule, and returns the view that the rule is from.
@@ -46,15 +58,15 @@ func (d *daemon) confine(ctx context.Context, pid int, uid api.UID) (v *view, sc
 	v = d.view.Load()
 	lookup, cancel := share(ctx, 2)
 	defer cancel()
-	if exempt, err = v.policy.Exempt.Covers(lookup, uid); err != nil {
+	if exempt, err = v.policy.Exempt.Exempts(lookup, uid); err != nil {
 		d.log.warnf("treating user %d as not exempt: %v", uid, err)
 	}
-	scope, err = d.gate.Place(ctx, pid, uid, v.rule(exempt))
+	scope, err = d.gate.Place(ctx, pid, uid, v.rule(uid, exempt))
 	return v, scope, exempt, err
 }
 
 // placeInJob updates scope if the login had to be taken out of its job again.
-func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, process *process, scope *gate.Scope) (api.Placement, error) {
+func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, p *process.Handle, scope *gate.Scope) (api.Placement, error) {
 	found := d.findJobs(ctx, v, login.UID)
 	placement := v.policy.Decide(d.facts(found, login.UID, func() api.JobID {
 		ctx, cancel := share(ctx, 2)
@@ -70,23 +82,13 @@ func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, proce
 		return placement, nil
 	}
 
-	err := v.checkGRES(found.node)
-	if err == nil {
-		err = startTether(process, *scope)
-	}
-	var adopted slurm.Adopted
-	if err == nil {
-		adopted, err = v.adopt(ctx, found.jobs.Get(placement.Job), process)
+	adopted, err := d.joinJob(ctx, v, found, placement.Job, p, scope)
+	if errors.Is(err, errAdrift) {
+		return api.Placement{}, err
 	}
 	if err != nil {
-		failed := v.policy.AdoptionFailed(placement.Job, err)
-		if errors.As(err, new(slurm.UnsettledError)) {
-			_, *scope, _, err = d.confine(ctx, process.pid, login.UID)
-			return failed, err
-		}
-		return failed, nil
+		return v.policy.AdoptionFailed(placement.Job, err), nil
 	}
-
 	placement.Env = adopted.Env
 	for _, namespace := range adopted.Namespaces {
 		if namespace.Kind == unix.CLONE_NEWUSER { // the kernel lets only a process with one thread join it
@@ -95,7 +97,9 @@ func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, proce
 			placement.Namespaces = append(placement.Namespaces, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.File.Fd()))
 		}
 	}
-	time.AfterFunc(api.MaxTimeout, adopted.Close) // by then the module has opened them
+	if len(adopted.Namespaces) > 0 {
+		time.AfterFunc(api.MaxTimeout, adopted.Close) // by then the module has opened them
+	}
 	return placement, nil
 }
 

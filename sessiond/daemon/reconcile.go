@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
@@ -19,23 +20,6 @@ const (
 	reconcileTimeout = 20 * time.Second
 	lookupTimeout    = 5 * time.Second
 )
-
-// view is what decisions are made from. It is replaced, never changed.
-type view struct {
-	policy    policy.Policy
-	noPolicy  bool  // the daemon has not seen a good file, and runs on policy.Closed
-	policyErr error // why the file was last turned down
-
-	inventory    gpu.Inventory
-	inventoryErr error
-}
-
-func (v *view) rule(exempt bool) gate.Rule {
-	if exempt {
-		return gate.Unrestricted(v.inventory)
-	}
-	return gate.Granting(v.inventory, v.inventory.Select(false), v.policy.GPUs.AllowControl)
-}
 
 // health is what the last reconcile has to tell the admin.
 type health struct {
@@ -54,7 +38,10 @@ func (d *daemon) start(ctx context.Context) {
 		next.policy.Login.ConfineUnits = gate.ConfinedUnits()
 		d.log.errorf("%v\n%s", next.policyErr, next.policyInForce())
 	}
+	next.mode = next.policy.Authority()
+	next.calendar, next.storeErr = booking.SystemStore.Load()
 	d.health.Store(&health{})
+	d.seen.Store(&sighting{at: time.Now()})
 	d.watcher.changed()
 	d.reconcile(ctx, next)
 }
@@ -70,19 +57,15 @@ func (d *daemon) reload(ctx context.Context) error {
 		d.log.errorf("%v\n%s", err, next.policyInForce())
 		return fmt.Errorf("%w\n%s", err, next.policyInForce())
 	}
-	next.policy, next.noPolicy = loaded, false
+	next.policy, next.noPolicy, next.mode = loaded, false, loaded.Authority()
+	if next.storeErr != nil {
+		next.calendar, next.storeErr = booking.SystemStore.Load()
+	}
 	d.watcher.changed()
 	d.gate.Forget() // so that a reload also mends a unit that someone else has changed
 	d.reconcile(ctx, next)
 	d.log.infof("reloaded %s", policy.File)
 	return nil
-}
-
-func (v *view) policyInForce() string {
-	if v.noPolicy {
-		return "The GPUs stay closed until the file is mended and reloaded."
-	}
-	return "The policy in force is unchanged."
 }
 
 // followDrivers reconciles if a driver or a GPU has come or gone.
@@ -105,10 +88,16 @@ func (d *daemon) admitNewUsers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	users, err := d.gate.Users(ctx)
-	if errors.Join(err, d.setUsers(ctx, d.view.Load(), slices.DeleteFunc(users, d.gate.Knows))) != nil {
-		last := *d.health.Load()
-		last.retry = true
-		d.health.Store(&last)
+	d.retryAfter(errors.Join(err, d.setUsers(ctx, d.view.Load(), slices.DeleteFunc(users, d.gate.Knows))))
+}
+
+// retryAfter has a whole reconcile mend what a part of one has failed at.
+func (d *daemon) retryAfter(err error) {
+	if err != nil {
+		h := *d.health.Load()
+		h.problems, h.retry = slices.Concat(h.problems, strings.Split(err.Error(), "\n")), true
+		h.problems = slices.Compact(slices.Sorted(slices.Values(h.problems)))
+		d.report(d.view.Load(), &h)
 	}
 }
 
@@ -116,18 +105,22 @@ func (d *daemon) admitNewUsers(ctx context.Context) {
 func (d *daemon) reconcile(ctx context.Context, next view) {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	var unmatched []string
-	next.inventory, next.inventoryErr = d.watcher.inventory()
-	next.inventory, unmatched = next.inventory.Unmanage(next.policy.GPUs.Unmanaged)
 	d.log.setLevel(next.policy.LogLevel)
+	unmatched := d.takeInventory(&next)
+	if d.loadUVM(ctx, &next) {
+		d.watcher.changed()
+		d.gate.Forget()
+		unmatched = d.takeInventory(&next)
+	}
+	d.clerk.shaken = true
 
-	err := errors.Join(next.inventoryErr, d.prepareDriver(ctx, &next), d.publish(&next))
+	err := errors.Join(next.inventoryErr, next.inventory.MakeNodes(next.openCards()), d.publish(&next))
 	users, listErr := d.gate.Users(ctx)
-	err = errors.Join(err, listErr, d.setUsers(ctx, &next, users))
-	unknownUnits, unitsErr := d.gate.ConfineUnits(ctx, next.policy.Login.ConfineUnits, next.rule(false), next.inventory)
+	err = errors.Join(err, listErr, d.setUsers(ctx, &next, append(users, next.bookers()...)))
+	unknownUnits, unitsErr := d.gate.ConfineUnits(ctx, next.policy.Login.ConfineUnits, next.unclaimedRule(), next.inventory)
 
 	var h health
-	if err = errors.Join(err, unitsErr); err != nil {
+	if err = errors.Join(err, unitsErr, next.storeErr, d.throttle(ctx, &next)); err != nil {
 		h.problems, h.retry = strings.Split(err.Error(), "\n"), true
 	}
 	for _, name := range unmatched {
@@ -141,26 +134,30 @@ func (d *daemon) reconcile(ctx context.Context, next view) {
 	d.report(&next, &h)
 }
 
+func (d *daemon) takeInventory(v *view) (unmatched []string) {
+	v.inventory, v.inventoryErr = d.watcher.inventory()
+	v.inventory, unmatched = v.inventory.Unmanage(v.policy.GPUs.Unmanaged)
+	return unmatched
+}
+
 // publish makes next the view, for the daemon and for the module.
 func (d *daemon) publish(next *view) error {
 	d.placing.Lock()
 	defer d.placing.Unlock()
 	d.view.Store(next)
 	err := gate.MakeProbeNodes(next.inventory.Select(true))
-	if next.noPolicy {
-		return err
-	}
-	return errors.Join(err, writeDocument(api.FallbackFile, next.policy.Fallback()))
+	return errors.Join(err, writeDocument(api.FallbackFile, next.fallback()))
 }
 
 // setUsers gives each user their rule. One who cannot be looked up is not exempt.
 func (d *daemon) setUsers(ctx context.Context, v *view, users []api.UID) (err error) {
+	users = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(users))), func(uid api.UID) bool { return uid == 0 })
 	lookups, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	rules := make([]gate.Rule, len(users))
 	for i, uid := range users {
-		exempt, lookupErr := v.policy.Exempt.Covers(lookups, uid)
-		rules[i], err = v.rule(exempt), errors.Join(err, lookupErr)
+		exempt, lookupErr := v.policy.Exempt.Exempts(lookups, uid)
+		rules[i], err = v.rule(uid, exempt), errors.Join(err, lookupErr)
 	}
 	for i, uid := range users {
 		err = errors.Join(err, d.gate.SetUser(ctx, uid, rules[i]))
@@ -168,16 +165,21 @@ func (d *daemon) setUsers(ctx context.Context, v *view, users []api.UID) (err er
 	return err
 }
 
-// prepareDriver readies the cards that users may open. CUDA would load nvidia-uvm on first use,
-// but that first run would fail: no rule can name a driver before it has a major.
-func (d *daemon) prepareDriver(ctx context.Context, v *view) error {
-	open := v.inventory.Select(false)
-	if _, loaded := v.inventory.Shared[gpu.UVM]; !loaded && len(open) > 0 {
-		if _, err := d.systemd.StartUnitContext(ctx, "modprobe@"+gpu.UVM+".service", "replace", nil); err != nil {
-			d.log.warnf("cannot load %s: %v", gpu.UVM, err)
-		}
+// loadUVM reports whether it had to. CUDA would load nvidia-uvm on first use, but that first run
+// would fail: no rule can name a driver before it has a major.
+func (d *daemon) loadUVM(ctx context.Context, v *view) bool {
+	if !v.lacksUVM() {
+		return false
 	}
-	return v.inventory.MakeNodes(open)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
+		return d.systemd.StartUnitContext(ctx, "modprobe@"+gpu.UVM+".service", "replace", done)
+	})
+	if err != nil {
+		d.log.warnf("cannot load %s: %v", gpu.UVM, err)
+	}
+	return err == nil
 }
 
 // report stores h, and logs what is new in it.
@@ -197,5 +199,5 @@ func (d *daemon) report(v *view, h *health) {
 	if v.noPolicy {
 		status = "Bad policy file; the GPUs are closed"
 	}
-	d.notify("STATUS=" + status)
+	d.tellSystemd("STATUS=" + status)
 }

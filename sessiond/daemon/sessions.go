@@ -24,6 +24,7 @@ func (d *daemon) recordLogin(decision api.Decision) {
 	if placement.Outcome == api.Refused {
 		priority = journal.PriWarning
 	}
+	d.counts.login(decision)
 	message, fields := decision.JournalEntry()
 	d.log.send(priority, message, fields)
 	if placement.Scope == "" {
@@ -38,7 +39,7 @@ func (d *daemon) recordLogin(decision api.Decision) {
 	}
 }
 
-// listSessions shows an adopted login as it was placed, and any other by the policy now in force.
+// listSessions shows an adopted login as it was placed, and any other by the policy and the bookings now in force.
 func (d *daemon) listSessions(ctx context.Context) api.Sessions {
 	v := d.view.Load()
 	sessions := api.Sessions{Version: api.ReportVersion, Sessions: []api.Session{}}
@@ -51,16 +52,13 @@ func (d *daemon) listSessions(ctx context.Context) api.Sessions {
 		session.Scope, session.UID = scope.Name, scope.UID
 		if session.Outcome != api.Adopted {
 			if _, known := exempt[scope.UID]; !known {
-				exempt[scope.UID], _ = v.policy.Exempt.Covers(ctx, scope.UID)
+				exempt[scope.UID], _ = v.policy.Exempt.Exempts(ctx, scope.UID)
 			}
-			session.Outcome, session.Job, session.GPUs = api.Confined, 0, api.Indexes{}
+			session.Outcome, session.Job, session.GPUs = api.Confined, 0, indexesOf(v.allowed(scope.UID, exempt[scope.UID]))
 			if exempt[scope.UID] {
 				session.Outcome = api.Exempt
-			}
-			for _, card := range v.inventory.Cards {
-				if exempt[scope.UID] || !card.Managed {
-					session.GPUs = append(session.GPUs, card.Index)
-				}
+			} else if v.granted(scope.UID) != nil {
+				session.Outcome = api.Booked
 			}
 		}
 		sessions.Sessions = append(sessions.Sessions, session)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // A login that joins a job leaves its scope, which would end for want of processes, and logind could
@@ -20,10 +21,10 @@ const TetherCommand = "tether"
 
 const tetheredFD = 3
 
-func startTether(login *process, scope gate.Scope) error {
+func startTether(login *process.Handle, scope gate.Scope) error {
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{"sessiond", TetherCommand}, Env: []string{"GOMAXPROCS=1"},
-		ExtraFiles: []*os.File{login.pidfd}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{login.PIDFD}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("starting its tether: %w", err)
@@ -38,9 +39,9 @@ func startTether(login *process, scope gate.Scope) error {
 
 // reap waits for a child by its pidfd first, since Wait alone would keep a thread for each login.
 func reap(cmd *exec.Cmd) {
-	if child, err := openProcess(cmd.Process.Pid); err == nil {
-		child.wait()
-		child.close()
+	if child, err := process.Open(cmd.Process.Pid); err == nil {
+		child.Wait()
+		child.Close()
 	}
 	_ = cmd.Wait()
 }
@@ -50,14 +51,14 @@ func Tether() error {
 	if err := unix.SetNonblock(tetheredFD, true); err != nil {
 		return fmt.Errorf("the daemon starts this command itself: %w", err)
 	}
-	login := process{pidfd: os.NewFile(tetheredFD, "pidfd")}
+	login := process.Handle{PIDFD: os.NewFile(tetheredFD, "pidfd")}
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGHUP, unix.SIGINT)
 	go func() {
 		for received := range signals {
-			login.signal(received.(unix.Signal))
+			_ = login.Signal(received.(unix.Signal)) // it may have ended
 		}
 	}()
-	login.wait()
+	login.Wait()
 	return nil
 }

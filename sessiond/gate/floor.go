@@ -10,8 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
@@ -24,8 +23,10 @@ const (
 func floorDropIn(unit string) string { return "/etc/systemd/system/" + unit + ".d/10-sessiond.conf" }
 
 // runtimeDropIn is where systemd keeps what setProperty sent.
-func runtimeDropIn(unit string) string {
-	return "/run/systemd/system.control/" + unit + ".d/50-DeviceAllow.conf"
+func runtimeDropIn(unit string) string { return settingDropIn(unit, "DeviceAllow") }
+
+func settingDropIn(unit, setting string) string {
+	return "/run/systemd/system.control/" + unit + ".d/50-" + setting + ".conf"
 }
 
 // FloorIsLaid reports whether users' slices start with the GPUs closed.
@@ -73,7 +74,7 @@ func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inve
 
 // Lift removes the floor and every rule, from running processes too.
 func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
-	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)))
+	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)), g.Throttle(ctx, nil, nil, 0))
 	for _, unit := range ConfinedUnits() {
 		err = errors.Join(err, g.free(ctx, unit, inventory))
 	}
@@ -105,11 +106,7 @@ func writeFloor(unit string, devices []string) error {
 	for _, device := range devices {
 		fmt.Fprintf(&text, "DeviceAllow=%s rwm\n", device)
 	}
-	path := floorDropIn(unit)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, []byte(text.String()), 0o644, renameio.WithTempDir(filepath.Dir(path)))
+	return durable.Replace(floorDropIn(unit), []byte(text.String()), 0o644)
 }
 
 func removeDropIn(path string) error {

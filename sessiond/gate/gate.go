@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -20,12 +19,14 @@ type Gate struct {
 
 	mu    sync.Mutex
 	users map[api.UID]*user
+
+	quotas map[string]Quota // that Throttle has sent
 }
 
 // user remembers a user's rule, which spares each login a call: runtime properties outlive the slice.
 type user struct {
 	sync.Mutex
-	allow []string
+	rule Rule
 }
 
 // ConnectSystemd connects over the system bus. The connection outlasts ctx, for the sake of cleaning up.
@@ -35,7 +36,7 @@ func ConnectSystemd(ctx context.Context) (*systemd.Conn, error) {
 
 // New returns a gate that works through conn.
 func New(conn *systemd.Conn) *Gate {
-	return &Gate{systemd: conn, users: map[api.UID]*user{}}
+	return &Gate{systemd: conn, users: map[api.UID]*user{}, quotas: map[string]Quota{}}
 }
 
 // Forget makes the gate send every rule again. systemd resolves globs only when it is sent them.
@@ -45,12 +46,20 @@ func (g *Gate) Forget() {
 	clear(g.users)
 }
 
-// Knows reports whether a user has been given a rule since Forget.
-func (g *Gate) Knows(uid api.UID) bool {
+// Knows reports whether systemd took the last rule that a user was given, and Forget has not been called since.
+func (g *Gate) Knows(uid api.UID) bool { return g.ruleOf(uid).allow != nil }
+
+// Frees reports whether a user's rule opens everything.
+func (g *Gate) Frees(uid api.UID) bool {
+	rule := g.ruleOf(uid)
+	return rule.allow != nil && rule.unrestricted()
+}
+
+func (g *Gate) ruleOf(uid api.UID) Rule {
 	user := g.user(uid)
 	user.Lock()
 	defer user.Unlock()
-	return user.allow != nil
+	return user.rule
 }
 
 func (g *Gate) user(uid api.UID) *user {
@@ -67,18 +76,18 @@ func (g *Gate) SetUser(ctx context.Context, uid api.UID, rule Rule) error {
 	user := g.user(uid)
 	user.Lock()
 	defer user.Unlock()
-	if slices.Equal(user.allow, rule.allow) {
+	if user.rule.Equal(rule) {
 		return nil
 	}
-	user.allow = nil
+	user.rule = Rule{}
 	err := g.set(ctx, sliceName(uid), rule)
-	for _, scope := range ScopesOf(uid) {
-		if scopeErr := g.setProperty(ctx, scope.Name, rule); scopeErr != nil && scope.Exists() {
+	for _, scope := range scopesUnder(sliceName(uid)) {
+		if scopeErr := g.setProperty(ctx, scope.Name, rule.of(scope.Name)); scopeErr != nil && scope.Exists() {
 			err = errors.Join(err, scopeErr)
 		}
 	}
 	if err == nil {
-		user.allow = rule.allow
+		user.rule = rule
 	}
 	return err
 }
@@ -91,21 +100,28 @@ func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule) (Scop
 	scope, found := scopeOf(pid, uid)
 	var err error
 	if found {
-		err = g.setProperty(ctx, scope.Name, rule)
+		err = g.setProperty(ctx, scope.Name, rule.of(scope.Name))
 	} else {
-		scope, err = g.startScope(ctx, pid, uid, rule)
+		scope = Scope{uid, fmt.Sprintf("sessiond-%d-%.6s.scope", pid, rand.Text())}
+		err = g.startScope(ctx, scope, fmt.Sprintf("Login of user %d", uid), pid, rule)
 	}
 	if err != nil {
 		return Scope{}, err
 	}
+	// The slice may have started with this login, after SetUser.
 	return scope, mendLegacy(slicePath(uid), rule)
 }
 
-func (g *Gate) startScope(ctx context.Context, pid int, uid api.UID, rule Rule) (Scope, error) {
-	scope := Scope{UID: uid, Name: fmt.Sprintf("sessiond-%d-%.6s.scope", pid, rand.Text())}
+// PlaceRun moves a process into a scope of its own, under the rule for one of its user's runs.
+func (g *Gate) PlaceRun(ctx context.Context, pid int, uid api.UID, id api.BookingID, rule Rule) error {
+	scope := Scope{uid, fmt.Sprintf("%s%d-%.6s.scope", runPrefix, id, rand.Text())}
+	return g.startScope(ctx, scope, fmt.Sprintf("Command of booking %d", id), pid, rule.of(scope.Name))
+}
+
+func (g *Gate) startScope(ctx context.Context, scope Scope, description string, pid int, rule Rule) error {
 	properties := []systemd.Property{
-		systemd.PropDescription(fmt.Sprintf("Login of user %d", uid)),
-		systemd.PropSlice(sliceName(uid)),
+		systemd.PropDescription(description),
+		systemd.PropSlice(sliceName(scope.UID)),
 		systemd.PropPids(uint32(pid)),
 		deviceAllow(rule.allow),
 		// The rest is as logind has it.
@@ -123,12 +139,9 @@ func (g *Gate) startScope(ctx context.Context, pid int, uid api.UID, rule Rule) 
 		err = RunJob(ctx, start)
 	}
 	if err != nil {
-		return Scope{}, fmt.Errorf("starting %s: %w", scope.Name, err)
+		return fmt.Errorf("starting %s: %w", scope.Name, err)
 	}
-	if err := leaveLegacyJob(pid); err != nil {
-		return Scope{}, err
-	}
-	return scope, nil
+	return leaveLegacyJob(pid)
 }
 
 // RunJob queues a job in systemd and waits for it: the call itself returns before the job has run.

@@ -43,6 +43,9 @@ func mendLegacy(cgroup string, rule Rule) error {
 	// A parent must allow before its child may. A denial reaches the children by itself.
 	err = filepath.WalkDir(top, func(dir string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
+			if _, narrower := rule.runs[runOf(entry.Name())]; narrower {
+				return fs.SkipDir
+			}
 			err = writeEach(filepath.Join(dir, "devices.allow"), allow)
 		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) {

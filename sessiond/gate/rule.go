@@ -26,6 +26,26 @@ type Rule struct {
 	allow  []string // DeviceAllow's entries
 	opened []api.Device
 	closed []api.Device
+	runs   map[api.BookingID]Rule
+}
+
+// WithRuns returns a user's rule, with narrower ones for the scopes of their runs.
+func (r Rule) WithRuns(runs map[api.BookingID]Rule) Rule {
+	r.runs = runs
+	return r
+}
+
+// of returns the rule for one of the user's scopes. What a run leaves behind is like any other process of theirs.
+func (r Rule) of(scope string) Rule {
+	if run, own := r.runs[runOf(scope)]; own {
+		return run
+	}
+	return r
+}
+
+// Equal reports whether two rules allow the same.
+func (r Rule) Equal(other Rule) bool {
+	return slices.Equal(r.allow, other.allow) && maps.EqualFunc(r.runs, other.runs, Rule.Equal)
 }
 
 // Unrestricted allows every device. An empty list would not do: systemd leaves the old filter attached.

@@ -16,17 +16,48 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// Scope is the unit of one login.
+const runPrefix = "sessiond-run-"
+
+// Scope is the unit of one login, or of one run.
 type Scope struct {
 	UID  api.UID
 	Name string
 }
 
-// Scopes returns the logins of all users but root. It reads the cgroup tree, so it needs no logind.
-func Scopes() []Scope { return scopesUnder("user-*.slice") }
+// Run returns the booking whose command the scope was made for, or 0.
+func (s Scope) Run() api.BookingID { return runOf(s.Name) }
 
-// ScopesOf returns one user's logins.
-func ScopesOf(uid api.UID) []Scope { return scopesUnder(sliceName(uid)) }
+func runOf(scope string) (id api.BookingID) {
+	_, _ = fmt.Sscanf(scope, runPrefix+"%d-", &id) // any other name leaves 0
+	return id
+}
+
+// Scopes returns the logins of all users but root. It reads the cgroup tree, so it needs no logind.
+func Scopes() []Scope {
+	return slices.DeleteFunc(scopesUnder("user-*.slice"), func(s Scope) bool { return s.Run() != 0 })
+}
+
+// Present returns all but root whose slice is running.
+func Present() (uids []api.UID) {
+	entries, _ := os.ReadDir(filepath.Join(unitTree(), "user.slice")) // absent before the first login
+	for _, entry := range entries {
+		if uid, ok := sliceOwner(entry.Name()); ok {
+			uids = append(uids, uid)
+		}
+	}
+	return uids
+}
+
+// PIDs returns the scope's processes.
+func (s Scope) PIDs() (pids []int) {
+	text, _ := os.ReadFile(filepath.Join(unitTree(), s.path(), "cgroup.procs")) // it may have ended
+	for field := range strings.FieldsSeq(string(text)) {
+		if pid, err := strconv.Atoi(field); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
 
 func scopesUnder(slicePattern string) (scopes []Scope) {
 	dirs, _ := filepath.Glob(filepath.Join(unitTree(), "user.slice", slicePattern, "*.scope")) // fails only for a bad pattern

@@ -18,7 +18,7 @@ var (
 // CheckName accepts a UUID or a PCI address. An index or a minor can mean another card after a reboot.
 func CheckName(name string) error {
 	if !uuidPattern.MatchString(name) && !busPattern.MatchString(name) {
-		return fmt.Errorf(`%.80q is not a GPU's UUID or PCI address; "sessiond status" shows the addresses`, name)
+		return fmt.Errorf(`%.80q is not a GPU's UUID or PCI address; "sessiond status --json" shows them`, name)
 	}
 	return nil
 }
@@ -27,9 +27,7 @@ func CheckName(name string) error {
 func (inv Inventory) Unmanage(names []string) (_ Inventory, unmatched []string) {
 	inv.Cards = slices.Clone(inv.Cards)
 	for _, name := range names {
-		i := slices.IndexFunc(inv.Cards, func(c Card) bool {
-			return strings.EqualFold(c.UUID, name) || c.Bus == kernelBus(name)
-		})
+		i := slices.IndexFunc(inv.Cards, func(c Card) bool { return c.isNamed(name) })
 		if i < 0 {
 			unmatched = append(unmatched, name)
 			continue
@@ -37,6 +35,33 @@ func (inv Inventory) Unmanage(names []string) (_ Inventory, unmatched []string) 
 		inv.Cards[i].Managed = false
 	}
 	return inv, unmatched
+}
+
+func (c Card) isNamed(name string) bool {
+	return c.UUID != "" && strings.EqualFold(c.UUID, name) || c.Bus == kernelBus(name)
+}
+
+var indexRange = regexp.MustCompile(`^(\d{1,3})(?:-(\d{1,3}))?$`)
+
+// Pick returns the cards that a user names by index, by a range such as "2-3", by UUID or by PCI address.
+func (inv Inventory) Pick(names []string) ([]Card, error) {
+	picked := make([]bool, len(inv.Cards))
+	for _, name := range names {
+		name = strings.TrimSpace(name)
+		first := slices.IndexFunc(inv.Cards, func(c Card) bool { return c.isNamed(name) })
+		last := first
+		if span := indexRange.FindStringSubmatch(name); span != nil {
+			first, _ = strconv.Atoi(span[1]) // the pattern has checked both
+			last, _ = strconv.Atoi(cmp.Or(span[2], span[1]))
+		}
+		if first < 0 || last < first || last >= len(inv.Cards) {
+			return nil, fmt.Errorf(`%.60q names no GPU of this machine's %d; give indexes from "sessiond status", as in 0,2-3`, name, len(inv.Cards))
+		}
+		for i := first; i <= last; i++ {
+			picked[i] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(inv.Cards), func(c Card) bool { return !picked[c.Index] }), nil
 }
 
 // kernelBus spells a PCI address as the kernel does.

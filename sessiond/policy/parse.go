@@ -56,7 +56,7 @@ func Parse(name string, text []byte) (Policy, error) {
 		return Policy{}, syntaxError(name, text, err)
 	}
 	policy := Default()
-	r := reader{name: name, settings: policy.settings()}
+	r := reader{name: name, policy: &policy, settings: policy.settings()}
 	r.parser.Reset(text)
 	section := ""
 	for r.parser.NextExpression() && len(r.problems) < maxProblems {
@@ -89,6 +89,7 @@ func syntaxError(name string, text []byte, err error) error {
 type reader struct {
 	name     string
 	parser   unstable.Parser
+	policy   *Policy
 	settings map[string]setting
 	problems []error
 }
@@ -102,8 +103,11 @@ func (r *reader) section(header *unstable.Node) string {
 			sections = append(sections, section)
 		}
 	}
-	if !slices.Contains(sections, name) || header.Kind != unstable.Table {
+	if !slices.Contains(sections, name) && !overrideSection.MatchString(name) || header.Kind != unstable.Table {
 		meant := nearest(name, sections)
+		if parts := strings.SplitN(name, ".", 3); len(parts) > 1 && strings.HasPrefix(strings.ToLower(name), "booking") {
+			meant = "booking." + nearest(parts[len(parts)-2], []string{"groups", "users"}) + "." + parts[len(parts)-1]
+		}
 		r.problem(line, "unknown section %.80q; did you mean [%s]?", name, meant)
 		name = meant
 	}
@@ -114,8 +118,11 @@ func (r *reader) keyValue(prefix string, node *unstable.Node) {
 	key, line := r.key(node)
 	key = prefix + key
 	set, known := r.settings[key]
+	if !known && node.Value().Kind != unstable.InlineTable {
+		set = r.policy.overrideSetting(key)
+	}
 	switch {
-	case known:
+	case set != nil:
 		if err := set(node.Value()); err != nil {
 			r.problem(line, "%s: %w", key, err)
 		}
@@ -123,6 +130,8 @@ func (r *reader) keyValue(prefix string, node *unstable.Node) {
 		for children := node.Value().Children(); children.Next(); {
 			r.keyValue(key+".", children.Node())
 		}
+	case overrideSection.MatchString(key):
+		r.problem(line, "%.80s: a limit goes under the name of its user or group, as in [booking.groups.students]", key)
 	default:
 		r.problem(line, "unknown key %.80q; did you mean %s?", key, r.nearestKey(key))
 	}

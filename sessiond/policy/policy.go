@@ -2,11 +2,15 @@
 package policy
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
 // File is where the policy is kept.
@@ -17,8 +21,9 @@ type Mode string
 
 // ModeAuto is Slurm where it is installed and configured.
 const (
-	ModeAuto  Mode = "auto"
-	ModeSlurm Mode = "slurm"
+	ModeAuto    Mode = "auto"
+	ModeSlurm   Mode = "slurm"
+	ModeBooking Mode = "booking"
 )
 
 // Action is what to do with a login that joins no job by itself.
@@ -52,12 +57,38 @@ const (
 
 // Policy is the policy file. docs/policy.md describes each key.
 type Policy struct {
-	Mode     Mode           `toml:"mode" json:"mode"`
-	LogLevel LogLevel       `toml:"log_level" json:"log_level"`
-	Exempt   api.Exemptions `toml:"exempt" json:"exempt"`
-	GPUs     GPUs           `toml:"gpus" json:"gpus"`
-	Login    Login          `toml:"login" json:"login"`
-	Slurm    Slurm          `toml:"slurm" json:"slurm"`
+	Mode          Mode     `toml:"mode" json:"mode"`
+	LogLevel      LogLevel `toml:"log_level" json:"log_level"`
+	NotifyCommand []string `toml:"notify_command" json:"notify_command"`
+	Exempt        Exempt   `toml:"exempt" json:"exempt"`
+	GPUs          GPUs     `toml:"gpus" json:"gpus"`
+	Login         Login    `toml:"login" json:"login"`
+	Slurm         Slurm    `toml:"slurm" json:"slurm"`
+	Booking       Booking  `toml:"booking" json:"booking"`
+	Strays        Strays   `toml:"strays" json:"strays"`
+}
+
+// Exempt is the [exempt] section.
+type Exempt struct {
+	api.Accounts
+	Units []string `toml:"units" json:"units"`
+}
+
+// Sanction is what to do about a holder without a claim.
+type Sanction string
+
+// The values of strays.action and strays.containers.
+const (
+	Report Sanction = "report"
+	Kill   Sanction = "kill"
+)
+
+// Strays is the [strays] section.
+type Strays struct {
+	Action     Sanction      `toml:"action" json:"action"`
+	Containers Sanction      `toml:"containers" json:"containers"`
+	Interval   when.Duration `toml:"interval" json:"interval"`
+	Grace      when.Duration `toml:"grace" json:"grace"`
 }
 
 // GPUs is the [gpus] section.
@@ -88,15 +119,22 @@ type Slurm struct {
 // Default is the policy of an empty file.
 func Default() Policy {
 	return Policy{
-		Mode:     ModeAuto,
-		LogLevel: LogInfo,
-		Exempt:   api.Exemptions{Users: []string{}, Groups: []string{}},
-		GPUs:     GPUs{Unmanaged: []string{}},
-		Login:    Login{WithoutJob: Confine, ConfineUnits: []string{}},
+		Mode:          ModeAuto,
+		LogLevel:      LogInfo,
+		NotifyCommand: []string{},
+		Exempt:        Exempt{api.Accounts{Users: []string{}, Groups: []string{}}, []string{}},
+		GPUs:          GPUs{Unmanaged: []string{}},
+		Login:         Login{WithoutJob: Confine, ConfineUnits: []string{}},
 		Slurm: Slurm{
 			Adopt: Always, SeveralJobs: Newest, AdoptFailure: Confine, LookupFailure: Confine,
 			X11: true, JoinContainer: true, Services: []string{"sshd"},
 		},
+		Booking: Booking{
+			DefaultDuration: when.Duration(time.Hour), MaxDuration: when.Duration(3 * when.Day), Horizon: when.Duration(14 * when.Day),
+			WarnBefore: []when.Duration{when.Duration(15 * time.Minute), when.Duration(2 * time.Minute)},
+			Overrun:    WhenNeeded, ExclusiveCPUPercent: 10,
+		},
+		Strays: Strays{Action: Report, Containers: Report, Interval: when.Duration(10 * time.Second), Grace: when.Duration(2 * time.Minute)},
 	}
 }
 
@@ -106,20 +144,27 @@ func (p Policy) TOML() (string, error) {
 	return string(text), err
 }
 
-// Fallback is the part of the policy that holds while the daemon is away.
-func (p Policy) Fallback() api.Fallback {
-	fallback := api.Fallback{Version: api.FallbackVersion, Exempt: p.Exempt}
-	if p.Login.WithoutJob == Deny {
+// Unknown describes each user and group that NSS does not know.
+func (p Policy) Unknown() []string {
+	overridden := api.Accounts{Users: slices.Sorted(maps.Keys(p.Booking.Users)), Groups: slices.Sorted(maps.Keys(p.Booking.Groups))}
+	return append(p.Exempt.Unknown("exempt"), overridden.Unknown("booking")...)
+}
+
+// Fallback is the part of the policy that holds while the daemon is away. The mode is what "auto" came to.
+func (p Policy) Fallback(mode Mode) api.Fallback {
+	fallback := api.Fallback{Version: api.FallbackVersion, Mode: string(mode), Exempt: p.Exempt.Accounts}
+	if p.Login.WithoutJob == Deny && mode == ModeSlurm {
 		fallback.NeedJob = p.Slurm.Services
 	}
 	return fallback
 }
 
-// Closed is the policy to run on when the file is bad: it opens GPUs to nobody but
-// those whom the last good policy exempted, and refuses whom that refused.
+// Closed is the policy to run on when the file is bad: it opens GPUs to nobody but those who have booked them
+// and those whom the last good policy exempted, refuses whom that refused, and ends no process.
 func Closed(last api.Fallback) Policy {
 	p := Default()
-	p.Exempt = last.Exempt
+	p.Mode, p.Exempt.Accounts, p.Booking.Overrun = cmp.Or(Mode(last.Mode), ModeAuto), last.Exempt, Never
+	p.Booking.ExclusiveBlocksLogins = slices.ContainsFunc(last.Grants, func(grant api.Grant) bool { return grant.Bars != "" })
 	if len(last.NeedJob) > 0 {
 		p.Login.WithoutJob, p.Slurm.LookupFailure, p.Slurm.Services = Deny, Deny, last.NeedJob
 	}

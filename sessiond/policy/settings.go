@@ -1,16 +1,20 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
 // setting checks one key's value, and stores it.
@@ -21,10 +25,12 @@ type check func(text string) error
 
 func (p *Policy) settings() map[string]setting {
 	return map[string]setting{
-		"mode":                 oneOf(&p.Mode, ModeAuto, ModeSlurm),
+		"mode":                 oneOf(&p.Mode, ModeAuto, ModeSlurm, ModeBooking),
+		"notify_command":       command(&p.NotifyCommand),
 		"log_level":            oneOf(&p.LogLevel, LogDebug, LogInfo, LogWarning),
 		"exempt.users":         list(&p.Exempt.Users, accountName),
 		"exempt.groups":        list(&p.Exempt.Groups, accountName),
+		"exempt.units":         list(&p.Exempt.Units, unitGlob),
 		"gpus.unmanaged":       list(&p.GPUs.Unmanaged, gpu.CheckName),
 		"gpus.allow_control":   flag(&p.GPUs.AllowControl),
 		"login.without_job":    oneOf(&p.Login.WithoutJob, Confine, Deny),
@@ -38,6 +44,108 @@ func (p *Policy) settings() map[string]setting {
 		"slurm.services":       list(&p.Slurm.Services, serviceName),
 		"slurm.node_name":      optional(&p.Slurm.NodeName, plainName),
 		"slurm.config":         optional(&p.Slurm.Config, absolutePath),
+
+		"booking.default_duration":        duration(&p.Booking.DefaultDuration, time.Second),
+		"booking.max_duration":            duration(&p.Booking.MaxDuration, 0),
+		"booking.horizon":                 duration(&p.Booking.Horizon, 0),
+		"booking.max_gpus":                number(&p.Booking.MaxGPUs, 0, mostGPUs),
+		"booking.warn_before":             durations(&p.Booking.WarnBefore),
+		"booking.idle_release":            duration(&p.Booking.IdleRelease, 0),
+		"booking.overrun":                 oneOf(&p.Booking.Overrun, WhenNeeded, AlwaysEnd, Never),
+		"booking.exclusive_blocks_logins": flag(&p.Booking.ExclusiveBlocksLogins),
+		"booking.exclusive_cpu_percent":   number(&p.Booking.ExclusiveCPUPercent, 1, 100),
+		"strays.action":                   oneOf(&p.Strays.Action, Report, Kill),
+		"strays.containers":               oneOf(&p.Strays.Containers, Report, Kill),
+		"strays.interval":                 duration(&p.Strays.Interval, time.Second),
+		"strays.grace":                    duration(&p.Strays.Grace, 0),
+	}
+}
+
+const mostGPUs = 248 // that the driver has minors for
+
+var (
+	overrideSection = regexp.MustCompile(`^booking\.(users|groups)(\..+)?$`)
+	overrideKey     = regexp.MustCompile(`^booking\.(users|groups)\.(.+)\.(\w+)$`)
+)
+
+// overrideSetting returns the setting for a key under [booking.users.NAME] or [booking.groups.NAME], or nil.
+func (p *Policy) overrideSetting(key string) setting {
+	parts := overrideKey.FindStringSubmatch(key)
+	if parts == nil {
+		return nil
+	}
+	overrides, name := &p.Booking.Groups, parts[2]
+	if parts[1] == "users" {
+		overrides = &p.Booking.Users
+	}
+	return func(value *unstable.Node) (err error) {
+		if *overrides == nil {
+			*overrides = map[string]Override{}
+		}
+		switch o := (*overrides)[name]; parts[3] {
+		case "max_gpus":
+			o.MaxGPUs = new(int)
+			(*overrides)[name], err = o, number(o.MaxGPUs, 0, mostGPUs)(value)
+		case "max_duration":
+			o.MaxDuration = new(when.Duration)
+			(*overrides)[name], err = o, duration(o.MaxDuration, 0)(value)
+		case "horizon":
+			o.Horizon = new(when.Duration)
+			(*overrides)[name], err = o, duration(o.Horizon, 0)(value)
+		default:
+			err = errors.New("only max_gpus, max_duration and horizon can be set for a user or a group; put other keys under [booking]")
+		}
+		return cmp.Or(accountName(name), err)
+	}
+}
+
+func number(field *int, least, most int) setting {
+	return func(value *unstable.Node) (err error) {
+		if *field, err = strconv.Atoi(string(value.Data)); err != nil || value.Kind != unstable.Integer || *field < least || *field > most {
+			return fmt.Errorf("want a whole number from %d to %d, without quotes", least, most)
+		}
+		return nil
+	}
+}
+
+func duration(field *when.Duration, least time.Duration) setting {
+	return func(value *unstable.Node) error {
+		if value.Kind != unstable.String && value.Kind != unstable.Integer {
+			return errors.New(`want a length of time in quotes, such as "90m" or "2d"`)
+		}
+		if err := field.UnmarshalText(value.Data); err != nil {
+			return fmt.Errorf("%w, in quotes", err)
+		}
+		if *field < when.Duration(least) {
+			return fmt.Errorf("want at least %q", when.Duration(least))
+		}
+		return nil
+	}
+}
+
+func durations(field *[]when.Duration) setting {
+	return func(value *unstable.Node) error {
+		if value.Kind != unstable.Array {
+			return errors.New(`want a list, as in ["1h", "5m"]`)
+		}
+		*field = []when.Duration{}
+		for items := value.Children(); items.Next(); {
+			*field = append(*field, 0)
+			if err := duration(&(*field)[len(*field)-1], time.Second)(items.Node()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func command(field *[]string) setting {
+	return func(value *unstable.Node) error {
+		err := list(field, func(string) error { return nil })(value)
+		if err != nil || len(*field) > 0 && !filepath.IsAbs((*field)[0]) || strings.Contains(strings.Join(*field, ""), "\x00") {
+			return errors.New(`want a program's full path and then its arguments, as in ["/usr/local/bin/to-chat", "--room", "gpus"]`)
+		}
+		return nil
 	}
 }
 
@@ -95,53 +203,4 @@ func list(field *[]string, valid check) setting {
 		}
 		return nil
 	}
-}
-
-// accountName allows inner spaces, which Active Directory's groups have.
-func accountName(name string) error {
-	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",:\x00\n") || strings.ContainsAny(name[:1], "%@") {
-		return fmt.Errorf(`%.80q is not a name; give each by itself, as in ["a", "b"]`, name)
-	}
-	return nil
-}
-
-var plainPattern = regexp.MustCompile(`^[\w.-]{1,200}$`)
-
-func plainName(name string) error {
-	if !plainPattern.MatchString(name) {
-		return fmt.Errorf("%.80q is not one name of letters, digits, dots and dashes", name)
-	}
-	return nil
-}
-
-func serviceName(name string) error {
-	if slices.Contains([]string{"cron", "crond", "atd"}, name) {
-		return fmt.Errorf("%s is never adopted: its jobs would end with whichever Slurm job was running", name)
-	}
-	return plainName(name)
-}
-
-func absolutePath(path string) error {
-	if !filepath.IsAbs(path) {
-		return fmt.Errorf(`%.80q is not a full path, such as "/opt/slurm/etc/slurm.conf"`, path)
-	}
-	return nil
-}
-
-var (
-	unitPattern = regexp.MustCompile(`^[\w:.\\][\w:.\\@-]{0,200}\.(service|slice)$`)
-	// Closing the GPUs on these would take them from jobs, from root, or from exempt users.
-	vitalUnits = regexp.MustCompile(`^((slurmd|sessiond|sshd?|user)(@.*)?\.service|(system|user|user-\d+)\.slice)$`)
-)
-
-func unitName(name string) error {
-	switch {
-	case !unitPattern.MatchString(name):
-		return fmt.Errorf(`%.80q is not a service or a slice; give its full name, such as "jupyterhub.service"`, name)
-	case strings.HasSuffix(name, "@.service"):
-		return fmt.Errorf("%q is a template; name the slice of its instances, which \"systemctl status\" shows", name)
-	case vitalUnits.MatchString(name):
-		return fmt.Errorf("%q cannot be confined: jobs or administrators would lose their GPUs", name)
-	}
-	return nil
 }

@@ -5,15 +5,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/gpu-sessiond/gpu-sessiond/etc"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 )
 
 // settleMode writes the mode down, so that it does not change with what is installed later.
@@ -29,17 +25,15 @@ func settleMode(out io.Writer) error {
 	if err != nil || p.Mode != policy.ModeAuto {
 		return err
 	}
-	if _, err := slurm.LoadNode(p.Slurm.Config, p.Slurm.NodeName); err != nil {
-		return fmt.Errorf("without Slurm nobody could get a GPU: %w", err)
-	}
-	settled := withMode(string(text), policy.ModeSlurm)
+	mode := p.Authority()
+	settled := withMode(string(text), mode)
 	if _, err := policy.Parse(policy.File, []byte(settled)); err != nil {
-		return fmt.Errorf("cannot rewrite the mode in %s; set mode = %q there", policy.File, policy.ModeSlurm)
+		return fmt.Errorf("cannot rewrite the mode in %s; set mode = %q there", policy.File, mode)
 	}
 	if err := replaceFile(policy.File, settled); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Wrote mode = %q to %s.\n", policy.ModeSlurm, policy.File)
+	fmt.Fprintf(out, "Wrote mode = %q to %s.\n", mode, policy.File)
 	return nil
 }
 
@@ -52,14 +46,4 @@ func withMode(text string, mode policy.Mode) string {
 	return fmt.Sprintf("mode = %q\n%s", mode, text)
 }
 
-// replaceFile is atomic, keeps the file's permissions, and writes through a symbolic link.
-func replaceFile(path, text string) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, []byte(text), 0o644, renameio.WithTempDir(dir))
-}
+func replaceFile(path, text string) error { return durable.Replace(path, []byte(text), 0o644) }

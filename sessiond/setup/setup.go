@@ -40,7 +40,7 @@ func Enable(ctx context.Context, out io.Writer) error {
 	if err := enable(ctx, manager, out); err != nil {
 		if !wasEnabled {
 			fmt.Fprintln(out, "That failed; undoing it.")
-			err = errors.Join(err, disable(context.WithoutCancel(ctx), manager, out))
+			err = errors.Join(err, removeModule(out), lift(context.WithoutCancel(ctx), manager, out))
 		}
 		return err
 	}
@@ -112,7 +112,7 @@ func Disable(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer manager.Close()
-	return disable(ctx, manager, out)
+	return lift(ctx, manager, out)
 }
 
 func removeModule(out io.Writer) error {
@@ -123,10 +123,8 @@ func removeModule(out io.Writer) error {
 	return err
 }
 
-func disable(ctx context.Context, manager *systemd.Conn, out io.Writer) error {
-	if err := removeModule(out); err != nil {
-		return err
-	}
+// lift must follow removeModule.
+func lift(ctx context.Context, manager *systemd.Conn, out io.Writer) error {
 	err := gate.RunJob(ctx, func(done chan<- string) (int, error) { return manager.StopUnitContext(ctx, unit, "replace", done) })
 	if err == nil {
 		_, err = manager.DisableUnitFilesContext(ctx, []string{unit}, false)

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
@@ -37,6 +38,23 @@ func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, 
 	}
 	id, _, _ := strings.Cut(string(out), " ")
 	return api.ParseJobID(id)
+}
+
+// EndTimes asks slurmctld when the node's jobs reach their time limits. Never call it for a login.
+func (n *Node) EndTimes(ctx context.Context) (map[api.JobID]time.Time, error) {
+	squeue := exec.CommandContext(ctx, "squeue", "--noheader", "--all", "--nodelist="+n.name, "--format=%A %e %l")
+	squeue.Env = append(os.Environ(), "SLURM_CONF="+n.confPath, "SLURM_TIME_FORMAT=%s")
+	out, err := squeue.Output()
+	ends := map[api.JobID]time.Time{}
+	for line := range strings.Lines(string(out)) {
+		var id api.JobID
+		var end int64
+		var limit string
+		if _, err := fmt.Sscan(line, &id, &end, &limit); err == nil && limit != "UNLIMITED" {
+			ends[id] = time.Unix(end, 0)
+		}
+	}
+	return ends, err
 }
 
 var compoundID = regexp.MustCompile(`^(\d+)[_+]\d+$`)

@@ -17,6 +17,7 @@ import (
 // Job is a job with the way to its stepd.
 type Job struct {
 	api.Job
+	Stepd  int // its extern step's, which is under the job's device filter
 	socket string
 }
 
@@ -95,7 +96,7 @@ func (n *Node) sockets() (jobs []Job, err error) {
 		}
 		id, idErr := api.ParseJobID(parts[2])
 		if info, err := entry.Info(); err == nil && idErr == nil {
-			jobs = append(jobs, Job{api.Job{ID: id, Started: info.ModTime()}, filepath.Join(n.spoolDir, entry.Name())})
+			jobs = append(jobs, Job{Job: api.Job{ID: id, Started: info.ModTime()}, socket: filepath.Join(n.spoolDir, entry.Name())})
 		}
 	}
 	return jobs, err
@@ -111,6 +112,7 @@ func (j *Job) query(ctx context.Context) error {
 	if j.UID, err = stepd.owner(); err != nil {
 		return err
 	}
+	j.Stepd = stepd.pid
 	j.State, _, err = stepd.state()
 	return err
 }

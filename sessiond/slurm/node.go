@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 )
@@ -28,10 +29,29 @@ type Node struct {
 	spoolDir string
 }
 
+// Installed reports whether this machine has a slurmd, and a configuration for it. A path that is given must be one.
+func Installed(confPath string) bool {
+	if confPath != "" {
+		return true
+	}
+	_, pathErr := exec.LookPath("slurmd")
+	hasDaemon := pathErr == nil || slices.ContainsFunc(slurmdFiles, exists)
+	return hasDaemon && slices.ContainsFunc(confPaths, exists)
+}
+
+var slurmdFiles = []string{
+	"/usr/sbin/slurmd", "/etc/systemd/system/slurmd.service", "/usr/lib/systemd/system/slurmd.service", "/usr/local/lib/systemd/system/slurmd.service",
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 // LoadNode reads Slurm's configuration. An empty path or name is worked out.
 func LoadNode(path, name string) (*Node, error) {
 	if path == "" {
-		i := slices.IndexFunc(confPaths, func(path string) bool { _, err := os.Stat(path); return err == nil })
+		i := slices.IndexFunc(confPaths, exists)
 		if i < 0 {
 			return nil, ErrNotConfigured
 		}

@@ -105,6 +105,19 @@ func (g *Guest) Reboot(ctx context.Context) error {
 	return g.awaitBoot(ctx, strings.Fields(boot)[0])
 }
 
+// CutPower resets the guest at once, so that it loses all that it has not written to its disk.
+func (g *Guest) CutPower(ctx context.Context) error {
+	boot, err := g.root.Run("cat /proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	if _, err := g.root.Start("echo b >/proc/sysrq-trigger", false); err != nil {
+		return err
+	}
+	defer g.root.Close()
+	return g.awaitBoot(ctx, boot)
+}
+
 func (g *Guest) launch(ctx context.Context, progress io.Writer) (err error) {
 	if g.dir, err = os.MkdirTemp("", "sessiond-lab-"); err != nil {
 		return err

@@ -7,8 +7,10 @@ kernel=$(ls /lib/modules)
 make -s -C "/lib/modules/$kernel/build" M=/tmp/src modules
 install -D -t "/lib/modules/$kernel/extra" /tmp/src/*.ko
 depmod "$kernel"
-# Static, so that it can be a container's only file.
-gcc -static -O2 -o /usr/local/bin/try-open /tmp/src/try-open.c
+for tool in try-open hold; do
+	# Static, so that it can be a container's only file.
+	gcc -static -O2 -o "/usr/local/bin/$tool" "/tmp/src/$tool.c"
+done
 
 printf '%s\n' virtio_pci virtio_blk ext4 crc32c_generic >>/etc/initramfs-tools/modules
 update-initramfs -u

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // Four stand-in GPUs: the device numbers and /proc files of NVIDIA's driver, with nothing behind them.
+#include <linux/delay.h>
 #include <linux/fs.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
@@ -8,14 +9,26 @@
 #define GPU_MAJOR 195
 
 // In bus order. As on real machines, the minors are in another order.
-static const int minors[] = { 2, 0, 3, 1 };
+static int minors[] = { 2, 0, 3, 1 };
+module_param_array(minors, int, NULL, 0444);
+
+// While this is set, a read hangs as on a stuck GPU, and no signal ends it.
+static bool stuck;
+module_param(stuck, bool, 0644);
+
+static ssize_t hang_while_stuck(struct file *file, char __user *buffer, size_t size, loff_t *offset)
+{
+	while (READ_ONCE(stuck))
+		msleep(100);
+	return 0;
+}
 
 static int accept_mapping(struct file *file, struct vm_area_struct *area)
 {
 	return 0;
 }
 
-static const struct file_operations device = { .owner = THIS_MODULE, .mmap = accept_mapping };
+static const struct file_operations device = { .owner = THIS_MODULE, .read = hang_while_stuck, .mmap = accept_mapping };
 
 static int show_information(struct seq_file *out, void *unused)
 {

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+)
+
+// As env(1) has them, so that they can be told from the command's own.
+const (
+	exitOwnFailure = 125
+	exitCannotRun  = 126
+	exitNotFound   = 127
+)
+
+const visibleDevices = "CUDA_VISIBLE_DEVICES"
+
+// become has enter give this process its GPUs and some variables, and then turns into the command.
+// So the terminal, signals and the exit status need no relay. It returns only if it fails.
+func become(command []string, enter func() (env []string, err error)) error {
+	path, err := exec.LookPath(command[0])
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return exitError{err, exitNotFound}
+	} else if err != nil {
+		return exitError{err, exitCannotRun}
+	}
+	env, err := enter()
+	if err != nil {
+		return withStatus(err, exitOwnFailure)
+	}
+	// CUDA numbers the GPUs that it can open from 0, so a value from outside would pick the wrong ones.
+	err = os.Unsetenv(visibleDevices)
+	for _, variable := range env {
+		name, value, _ := strings.Cut(variable, "=")
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	if err == nil {
+		err = syscall.Exec(path, command, os.Environ())
+	}
+	if errors.Is(err, syscall.ENOEXEC) { // a script without "#!", which a shell would run
+		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), os.Environ())
+	}
+	return exitError{fmt.Errorf("%s: %w", path, err), exitCannotRun}
+}

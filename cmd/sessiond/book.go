@@ -1,0 +1,167 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+// order is the flags that book and run share.
+type order struct {
+	request         api.BookRequest
+	length, timeout length
+	at, until       moment
+}
+
+func (o *order) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.IntVar(&o.request.Count, "gpus", 0, "how many GPUs (default 1)")
+	flags.StringSliceVar(&o.request.GPUs, "gpu-ids", nil, "which GPUs, as in 0,2-3")
+	flags.BoolVar(&o.request.Exclusive, "exclusive", false, "every GPU, and most of the CPUs")
+	flags.Var(&o.length, "for", "how long, as in 90m, 1.5h or 2d")
+	flags.Var(&o.until, "until", `the end, as in 18:00, 6pm or "tomorrow 9:00"`)
+	flags.Var(&o.at, "at", "the start, if not now")
+	flags.BoolVar(&o.request.Wait, "wait", false, "if they are busy, wait in the queue")
+	flags.Var(&o.timeout, "timeout", "wait, but give up after this long")
+	flags.StringVar((*string)(&o.request.Note), "note", "", "what it is for; everyone can read it")
+	cmd.MarkFlagsMutuallyExclusive("gpus", "gpu-ids", "exclusive")
+	cmd.MarkFlagsMutuallyExclusive("for", "until")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if flags.Changed("gpus") && o.request.Count < 1 {
+			return errors.New("--gpus is how many, from 1; for GPU 0, write --gpu-ids 0")
+		}
+		return checkNamesGPUs(cmd, o.request.GPUs)
+	}
+}
+
+// checkNamesGPUs keeps an empty shell variable from meaning "any" or "all".
+func checkNamesGPUs(cmd *cobra.Command, gpus []string) error {
+	if cmd.Flags().Changed("gpu-ids") && len(gpus) == 0 {
+		return errors.New("--gpu-ids is empty; give indexes, as in 0,2-3")
+	}
+	return nil
+}
+
+func (o *order) submit(ctx context.Context) (receipt, error) {
+	request := o.request
+	request.Seconds, request.Wait = o.length.seconds(), request.Wait || o.timeout != 0
+	request.At = o.at.after(time.Now().Add(-time.Minute)) // this very minute is now, and not tomorrow
+	request.Until = o.until.after(cmp.Or(request.At, time.Now()))
+	answer, err := askWith(ctx, (*api.Client).Book, request)
+	return receipt{answer}, err
+}
+
+func bookCommand() *cobra.Command {
+	var o order
+	cmd := report("book", "Book GPUs", func(ctx context.Context, _ []string) (receipt, error) {
+		ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+		defer stop()
+		r, err := o.submit(context.WithoutCancel(ctx))
+		if err == nil && r.Busy == nil && (o.request.Wait || o.timeout != 0) {
+			r, err = o.await(ctx, r, api.Scheduled)
+		}
+		if value, set := os.LookupEnv(visibleDevices); set && r.Booking.State == api.Active && o.request.User == "" {
+			r.Notes = append(r.Notes, fmt.Sprintf("This shell has %s=%s. CUDA numbers your GPUs from 0, so run: unset %[1]s", visibleDevices, api.Text(value)))
+		}
+		return r, err
+	}, printReceipt)
+	cmd.Example = "  sessiond book --gpus 2 --for 3h\n  sessiond book --gpu-ids 0 --at tomorrow 9:00 --until 18:00 --note thesis"
+	o.addFlags(cmd)
+	cmd.Flags().StringVar(&o.request.User, "user", "", "for whom (root only)")
+	cmd.Flags().BoolVar(&o.request.Maintenance, "maintenance", false, "for nobody (root only)")
+	return cmd
+}
+
+// await follows a booking until it is active, or in the state that is enough, and says how things stand.
+// If it gives up, it releases the booking.
+func (o *order) await(ctx context.Context, r receipt, enough api.BookingState) (receipt, error) {
+	if o.timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(o.timeout))
+		defer cancel()
+	}
+	id, told := r.Booking.ID, ""
+	for pause := 100 * time.Millisecond; r.Booking.State != api.Active && r.Booking.State != enough; pause = min(2*pause, time.Second) {
+		if r.Booking.State == api.Ended {
+			return r, exitError{fmt.Errorf("booking %d ended before its GPUs were free", id), exitBusy}
+		}
+		if news := progress(r.Booking); news != told {
+			told = news
+			fmt.Fprintln(os.Stderr, news)
+		}
+		select {
+		case <-ctx.Done():
+			return r, o.giveUp(ctx, id)
+		case <-time.After(pause):
+		}
+		// The place in the queue outlasts a restart of the daemon.
+		switch answer, err := askWith(ctx, (*api.Client).GetBooking, id); {
+		case err == nil:
+			r.Receipt = answer
+		case !errors.Is(err, api.ErrNotRunning) && !errors.Is(err, api.ErrNoAnswer) && !errors.Is(err, api.ErrOverload):
+			return r, err
+		}
+	}
+	return r, nil
+}
+
+func (o *order) giveUp(ctx context.Context, id api.BookingID) error {
+	// If this fails, a waiter is forgotten all the same when this process ends.
+	_, _ = askWith(context.WithoutCancel(ctx), (*api.Client).Release, api.ReleaseRequest{ID: id})
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return exitError{fmt.Errorf("the GPUs are still busy after %s; nothing is booked", when.Duration(o.timeout)), exitBusy}
+	}
+	return errors.New("interrupted; nothing is booked")
+}
+
+const runName = "run"
+
+func runCommand() *cobra.Command {
+	o := order{request: api.BookRequest{Run: true}}
+	cmd := &cobra.Command{
+		Use: runName + " [flags] -- COMMAND...", Short: "Book GPUs, run a command on them, and release them",
+		Long: "Book GPUs, run a command that sees them alone, and release them when it ends.\n" +
+			"Without --for or --until, the booking's end moves on for as long as nobody else has booked them.",
+		Example: "  sessiond run --gpus 2 --wait -- python train.py\n  sessiond run -- bash",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("give a command, as in: sessiond run -- bash")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return become(args, func() ([]string, error) { return nil, o.enter(cmd.Context()) })
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	o.addFlags(cmd)
+	return cmd
+}
+
+// enter books GPUs for as long as this process lives, and leaves it with them alone.
+func (o *order) enter(ctx context.Context) error {
+	r, err := o.submit(ctx)
+	if err = cmp.Or(err, r.Err()); err == nil {
+		r, err = o.await(ctx, r, api.Active)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = ask(ctx, func(client *api.Client, ctx context.Context) (struct{}, error) {
+		return struct{}{}, client.EnterBooking(ctx, r.Booking.ID)
+	})
+	if err == nil {
+		printReceipt(os.Stderr, r)
+	}
+	return err
+}

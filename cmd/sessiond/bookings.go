@@ -1,0 +1,115 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+const (
+	timelineCells = 72
+	mostDays      = 24 // that leave a day room for its number
+)
+
+func bookingsCommand() *cobra.Command {
+	var days int
+	cmd := report("bookings", "Show who has which GPU in the days ahead", fromDaemon((*api.Client).ListBookings),
+		func(out io.Writer, calendar api.Bookings) { printBookings(out, calendar, time.Now(), days) })
+	cmd.Flags().IntVar(&days, "days", 0, "how many days the timeline covers (default: up to the last booking)")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if days < 0 || days > mostDays {
+			return fmt.Errorf("--days is from 1 to %d", mostDays)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int) {
+	if len(calendar.Bookings) == 0 {
+		fmt.Fprintln(out, "Nothing is booked. To get a GPU: sessiond book")
+		return
+	}
+	bookings := slices.Clone(calendar.Bookings)
+	slices.SortStableFunc(bookings, func(a, b api.Booking) int { return a.Start.Compare(b.Start) })
+	marks := marksOf(bookings)
+	printTimeline(out, calendar.GPUs, bookings, marks, now, days)
+	fmt.Fprintln(out, "\n \tID\tUSER\tGPUS\tFROM\tUNTIL\tSTATE\tNOTE")
+	for _, b := range bookings {
+		state, gpus := string(b.State), cmp.Or(b.GPUs.String(), "-")
+		if b.Exclusive {
+			gpus = "all"
+		}
+		if b.State == api.Queued {
+			state = fmt.Sprintf("queued (%d)", b.Position)
+		} else if b.Run {
+			state += " run"
+		}
+		fmt.Fprintf(out, "%c\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", marks[b.Whose()], b.ID, b.Whose(), gpus, when.Brief(b.Start), when.Brief(b.End), state, b.Note)
+	}
+}
+
+// marksOf gives each user a letter, from their own name where it can.
+func marksOf(bookings []api.Booking) map[string]rune {
+	marks, taken := map[string]rune{"maintenance": '#'}, ""
+	for _, b := range bookings {
+		for _, letter := range b.Whose() + "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ*" {
+			if usable := letter < unicode.MaxASCII && unicode.IsLetter(letter) && !strings.ContainsRune(taken, letter); marks[b.Whose()] == 0 && (usable || letter == '*') {
+				marks[b.Whose()], taken = letter, taken+string(letter)
+			}
+		}
+	}
+	return marks
+}
+
+// printTimeline gives each day the same width, however many hours it has.
+func printTimeline(out io.Writer, gpus api.Indexes, bookings []api.Booking, marks map[string]rune, now time.Time, days int) {
+	midnight := func(ahead int) time.Time {
+		return time.Date(now.Year(), now.Month(), now.Day()+ahead, 0, 0, 0, 0, now.Location())
+	}
+	if days == 0 {
+		last := slices.MaxFunc(bookings, func(a, b api.Booking) int { return a.End.Compare(b.End) }).End
+		for days = 3; days < mostDays && midnight(days).Before(last); {
+			days++
+		}
+	}
+	perDay := timelineCells / days
+	label := "|Mon 2"
+	if perDay < len("|Mon 22") {
+		label = "|2"
+	}
+	header := "       "
+	var edges []time.Time
+	for day := range days {
+		header += fmt.Sprintf("%-*s", perDay, midnight(day).Format(label))
+		for cell := range perDay {
+			edges = append(edges, midnight(day).Add(midnight(day+1).Sub(midnight(day))*time.Duration(cell)/time.Duration(perDay)))
+		}
+	}
+	edges = append(edges, midnight(days))
+	fmt.Fprintln(out, strings.TrimRight(header, " "))
+	for _, gpu := range gpus {
+		fmt.Fprintf(out, "GPU %-3d", gpu)
+		for i, end := range edges[1:] {
+			mark := '.'
+			if !end.After(now) {
+				mark = ' '
+			} else if n := slices.IndexFunc(bookings, func(b api.Booking) bool {
+				return slices.Contains(b.GPUs, gpu) && b.Start.Before(end) && b.End.After(edges[i])
+			}); n >= 0 {
+				mark = marks[bookings[n].Whose()]
+			}
+			fmt.Fprintf(out, "%c", mark)
+		}
+		fmt.Fprintln(out)
+	}
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+const shownInTheWay = 8
+
+// receipt fails with its own exit status where the GPUs are busy.
+type receipt struct{ api.Receipt }
+
+func (r receipt) Err() error {
+	busy := r.Busy
+	if busy == nil {
+		return nil
+	}
+	lines := []string{"the GPUs are busy:"}
+	if busy.MaxGPUs > 0 {
+		lines[0] = fmt.Sprintf("you may have %d at a time (max_gpus), and have these:", busy.MaxGPUs)
+	}
+	for i, b := range busy.InTheWay {
+		if i == shownInTheWay {
+			lines = append(lines, fmt.Sprintf("  and %d more; see: sessiond bookings", len(busy.InTheWay)-i))
+			break
+		}
+		lines = append(lines, "  "+claim(b))
+	}
+	switch {
+	case !busy.Latest.IsZero():
+		lines = append(lines, "It can last until "+when.Format(busy.Latest)+", and no longer.")
+	case !busy.Earliest.IsZero():
+		lines = append(lines, fmt.Sprintf("The earliest start is %s. Add --at %q, or --wait.", when.Format(busy.Earliest), busy.Earliest.Local().Format("2006-01-02 15:04 MST")))
+	default:
+		lines = append(lines, "There is no room before that end. Give a later one, or --for.")
+	}
+	return exitError{errors.New(strings.Join(lines, "\n")), exitBusy}
+}
+
+// claim is "alice has GPU 1 until ...".
+func claim(b api.Booking) string {
+	text := fmt.Sprintf("%s has %s %s", b.Whose(), gpusOf(b), span(b))
+	if b.State == api.Queued {
+		text = fmt.Sprintf("%s is in the queue for %s %s", b.Whose(), count(b.Count, "GPU"), span(b))
+	}
+	if b.Note != "" {
+		text += ": " + b.Note.String()
+	}
+	return text
+}
+
+func gpusOf(b api.Booking) string {
+	if b.Exclusive {
+		return "the whole machine"
+	}
+	return b.GPUs.Phrase()
+}
+
+func span(b api.Booking) string {
+	if b.State == api.Scheduled || b.State == api.Queued {
+		return "from " + when.Format(b.Start) + " until " + when.Format(b.End)
+	}
+	return "until " + when.Format(b.End)
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func printReceipt(out io.Writer, r receipt) {
+	switch b := r.Booking; {
+	case r.Busy != nil:
+		return
+	case b.State == api.Active && b.Rolling:
+		fmt.Fprintf(out, "Booking %d: %s has %s until at least %s.\n", b.ID, b.Whose(), gpusOf(b), when.Format(b.End))
+	default:
+		fmt.Fprintf(out, "Booking %d: %s has %s %s.\n", b.ID, b.Whose(), gpusOf(b), span(b))
+		if b.State == api.Pending {
+			fmt.Fprintf(out, "%s\nYou are told when that is over.\n", progress(b))
+		}
+	}
+	printLines(out, r.Notes)
+}
+
+// progress says what a booking is waiting for.
+func progress(b api.Booking) string {
+	switch {
+	case b.State == api.Pending:
+		waits := b.Waits()
+		return strings.Join(append([]string{"It cannot be used yet."}, waits[:min(len(waits), shownInTheWay)]...), "\n")
+	case b.State == api.Scheduled:
+		return fmt.Sprintf("Booking %d starts at %s.", b.ID, when.Format(b.Start))
+	case len(b.GPUs) == 0:
+		return fmt.Sprintf("You are number %d in the queue. There is no room unless someone releases early.", b.Position)
+	}
+	return fmt.Sprintf("You are number %d in the queue, and start by %s.", b.Position, when.Format(b.Start))
+}

@@ -1,0 +1,124 @@
+package api
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// BookingID is a booking's number. 0 is none.
+type BookingID uint64
+
+func (id BookingID) String() string { return strconv.FormatUint(uint64(id), 10) }
+
+// ParseBookingID reads a booking's number.
+func ParseBookingID(text string) (BookingID, error) {
+	id, err := strconv.ParseUint(text, 10, 63)
+	if err != nil || id == 0 {
+		return 0, fmt.Errorf("%.40q is not a booking's number; \"sessiond bookings\" lists them", text)
+	}
+	return BookingID(id), nil
+}
+
+// BookingState is where a booking is in its life.
+type BookingState string
+
+// Only an active booking opens GPUs.
+const (
+	Queued    BookingState = "queued"    // starts as soon as it can, and no later than its Start
+	Scheduled BookingState = "scheduled" // starts at its Start
+	Pending   BookingState = "pending"   // its time has come, but someone else still holds one of its GPUs
+	Active    BookingState = "active"
+	Ended     BookingState = "ended"
+)
+
+// BookRequest asks for GPUs. With nothing set, it asks for one, now, for the default time.
+type BookRequest struct {
+	Count       int       `json:"count,omitempty"`
+	GPUs        []string  `json:"gpus,omitempty"` // indexes, ranges of them, UUIDs or PCI addresses
+	Exclusive   bool      `json:"exclusive,omitempty"`
+	At          time.Time `json:"at,omitzero"`
+	Seconds     uint32    `json:"seconds,omitempty"`
+	Until       time.Time `json:"until,omitzero"`
+	Wait        bool      `json:"wait,omitempty"` // if they are busy, queue for as long as the calling process lives
+	Run         bool      `json:"run,omitempty"`  // end with the calling process
+	Note        Text      `json:"note,omitempty"`
+	User        string    `json:"user,omitempty"`        // only from root
+	Maintenance bool      `json:"maintenance,omitempty"` // only from root
+}
+
+// ExtendRequest moves a booking's end by Seconds, or to Until. ID may be 0 where only one can be meant.
+type ExtendRequest struct {
+	ID      BookingID `json:"id,omitempty"`
+	Seconds uint32    `json:"seconds,omitempty"`
+	Until   time.Time `json:"until,omitzero"`
+}
+
+// ReleaseRequest gives back a booking, or only the GPUs named. ID may be 0 where only one can be meant.
+type ReleaseRequest struct {
+	ID   BookingID `json:"id,omitempty"`
+	GPUs []string  `json:"gpus,omitempty"`
+}
+
+// Booking is a claim on GPUs for a time.
+type Booking struct {
+	ID          BookingID    `json:"id"`
+	UID         UID          `json:"uid"`
+	User        string       `json:"user"`
+	State       BookingState `json:"state"`
+	Count       int          `json:"count"`
+	GPUs        Indexes      `json:"gpus"` // those that the machine has now; while it is queued, only planned
+	Start       time.Time    `json:"start"`
+	End         time.Time    `json:"end"`
+	Note        Text         `json:"note,omitempty"`
+	Exclusive   bool         `json:"exclusive,omitempty"`
+	Maintenance bool         `json:"maintenance,omitempty"`
+	Run         bool         `json:"run,omitempty"`       // it ends with its command
+	Rolling     bool         `json:"rolling,omitempty"`   // its end moves on while it can
+	Position    int          `json:"position,omitempty"`  // in the queue, from 1
+	WaitsFor    []Holder     `json:"waits_for,omitempty"` // while it is pending
+}
+
+// Whose is "alice", or "maintenance".
+func (b Booking) Whose() string {
+	if b.Maintenance {
+		return "maintenance"
+	}
+	return b.User
+}
+
+// Receipt answers a request about one booking. It has either Booking or Busy.
+type Receipt struct {
+	Version  int      `json:"version"`
+	Booking  Booking  `json:"booking,omitzero"`
+	Busy     *Busy    `json:"busy,omitempty"`
+	Released Indexes  `json:"released,omitempty"`
+	Notes    []string `json:"notes,omitempty"` // sentences for the user
+}
+
+// Busy says why nothing was changed.
+type Busy struct {
+	InTheWay []Booking `json:"in_the_way"`
+	MaxGPUs  int       `json:"max_gpus,omitempty"` // set where the user's own limit is what stops them
+	Earliest time.Time `json:"earliest,omitzero"`  // the first start that would work
+	Latest   time.Time `json:"latest,omitzero"`    // for an extension, the last end that would
+}
+
+// Bookings is the calendar.
+type Bookings struct {
+	Version  int       `json:"version"`
+	GPUs     Indexes   `json:"gpus"` // that can be booked
+	Bookings []Booking `json:"bookings"`
+}
+
+// Waits says what a pending booking is waiting for, a sentence for each process.
+func (b Booking) Waits() (lines []string) {
+	told := map[int]bool{}
+	for _, holder := range b.WaitsFor {
+		if !told[holder.PID] {
+			lines = append(lines, fmt.Sprintf("GPU %d is still held by %s; %s.", holder.GPU, holder.Phrase(), holder.Fate()))
+		}
+		told[holder.PID] = true
+	}
+	return lines
+}

@@ -1,0 +1,144 @@
+// Package booking is the calendar of who has which GPU when, and its store. The calendar is pure:
+// it is told the time, and what is known of the machine.
+package booking
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+// GPU names a card across reboots, which its minor and its index do not.
+type GPU struct {
+	UUID  string `json:"uuid,omitempty"`
+	Bus   string `json:"bus"`
+	Index int    `json:"index"` // when it was booked; only for the history
+}
+
+// GPUOf names a card.
+func GPUOf(card api.GPU) GPU { return GPU{card.UUID, card.Bus, card.Index} }
+
+// Is goes by the address only for want of a UUID, which the driver may not know until the card is first used.
+func (g GPU) Is(other GPU) bool {
+	if g.UUID != "" && other.UUID != "" {
+		return g.UUID == other.UUID
+	}
+	return g.Bus == other.Bus
+}
+
+// In reports whether g is one of gpus.
+func (g GPU) In(gpus []GPU) bool { return slices.ContainsFunc(gpus, g.Is) }
+
+// Limits bind one user. 0 is no limit.
+type Limits struct {
+	MaxGPUs     int           `json:"max_gpus,omitempty"`
+	MaxDuration when.Duration `json:"max_duration,omitempty"`
+	Horizon     when.Duration `json:"horizon,omitempty"`
+}
+
+// Want is what was asked for. It has either Length or Until.
+type Want struct {
+	Count     int           `json:"count"`
+	Named     []GPU         `json:"named,omitempty"`
+	Exclusive bool          `json:"exclusive,omitempty"`
+	At        time.Time     `json:"at,omitzero"`
+	Length    when.Duration `json:"length,omitempty"`
+	Until     time.Time     `json:"until,omitzero"`
+}
+
+// Booking is a claim on GPUs from Start until End. A queued one holds its planned place like any other,
+// which is what keeps later requests from delaying it.
+type Booking struct {
+	ID          api.BookingID    `json:"id"`
+	UID         api.UID          `json:"uid"`
+	User        string           `json:"user"`
+	Note        api.Text         `json:"note,omitempty"`
+	Made        time.Time        `json:"made"`
+	Want        Want             `json:"want"`
+	Limits      Limits           `json:"limits"`
+	Maintenance bool             `json:"maintenance,omitempty"`
+	Run         bool             `json:"run,omitempty"`
+	Rolling     bool             `json:"rolling,omitempty"`
+	Process     process.ID       `json:"process,omitzero"` // whose end ends it: the waiter's, or the command's
+	State       api.BookingState `json:"state"`
+	GPUs        []GPU            `json:"gpus"`
+	Start       time.Time        `json:"start"`
+	End         time.Time        `json:"end"`
+	Since       time.Time        `json:"since,omitzero"` // when it was handed over
+	Told        time.Time        `json:"told"`           // when its user last heard of its end
+	Returned    []Use            `json:"returned,omitempty"`
+}
+
+// Use is a GPU that a booking has had, and until when.
+type Use struct {
+	GPU
+	Until time.Time `json:"until"`
+}
+
+// Begun reports whether the booking's time has come.
+func (b Booking) Begun() bool { return b.State == api.Pending || b.State == api.Active }
+
+func (b Booking) overlaps(start, end time.Time) bool {
+	return b.Start.Before(end) && start.Before(b.End) && b.Start.Before(b.End)
+}
+
+// Ending is why a booking ended.
+type Ending string
+
+// The ways in which a booking ends.
+const (
+	Expired      Ending = "expired"
+	Released     Ending = "released"
+	Revoked      Ending = "released by root"
+	CommandEnded Ending = "command ended"
+	Idle         Ending = "idle"
+)
+
+// Record is a booking that has ended.
+type Record struct {
+	Version     int           `json:"version"`
+	ID          api.BookingID `json:"id"`
+	UID         api.UID       `json:"uid"`
+	User        string        `json:"user"`
+	Note        api.Text      `json:"note,omitempty"`
+	Exclusive   bool          `json:"exclusive,omitempty"`
+	Maintenance bool          `json:"maintenance,omitempty"`
+	Made        time.Time     `json:"made"`
+	Start       time.Time     `json:"start,omitzero"` // when it was handed over, if ever
+	End         time.Time     `json:"end"`
+	Ending      Ending        `json:"ending"`
+	GPUs        []Use         `json:"gpus"`
+}
+
+// Record is what the booking would leave, if it ended now.
+func (b Booking) Record(now time.Time, ending Ending) Record {
+	end := earlier(b.End, now)
+	return Record{
+		Version: FormatVersion, ID: b.ID, UID: b.UID, User: b.User, Note: b.Note, Exclusive: b.Want.Exclusive, Maintenance: b.Maintenance,
+		Made: b.Made, Start: b.Since, End: end, Ending: ending, GPUs: append(uses(b.GPUs, end), b.Returned...),
+	}
+}
+
+func uses(gpus []GPU, until time.Time) (list []Use) {
+	for _, gpu := range gpus {
+		list = append(list, Use{gpu, until})
+	}
+	return list
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,204 @@
+package booking
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+// Limits that no policy changes.
+const (
+	MaxNote     = 200 // characters
+	MaxBookings = 32  // of one user
+	MaxWaiters  = 32  // of one user, beside those
+)
+
+// A start that is this late still means now: it took time to type.
+const lateness = time.Minute
+
+// BusyError says why the GPUs cannot be had.
+type BusyError struct {
+	InTheWay []Booking
+	MaxGPUs  int       // set where the user's own limit is what stops them
+	Earliest time.Time // the first whole minute at which it could start
+	Latest   time.Time // the last end that an extension could have
+}
+
+func (*BusyError) Error() string { return "the GPUs are busy" }
+
+// Book enters b, of which the caller has filled in all above State, and returns its number. With wait, a
+// booking that does not fit is queued. It changes nothing if it fails.
+func (c *Calendar) Book(b Booking, wait bool, g Ground) (api.BookingID, error) {
+	b.ID, b.Made, b.Told, b.State = c.LastID+1, g.Now, g.Now, api.Scheduled
+	b.Start = later(g.Now, b.Want.At)
+	b.End = b.Want.endFrom(b.Start)
+	if err := b.check(g); err != nil {
+		return 0, err
+	}
+	if b.GPUs = c.pick(b, b.Start, b.End, g); b.GPUs == nil {
+		if !wait {
+			return 0, c.busy(b, g)
+		}
+		b.State = api.Queued
+		c.place(&b, g)
+	}
+	if err := c.checkRoom(b); err != nil {
+		return 0, err
+	}
+	if b.State == api.Scheduled && !b.Start.After(g.Now) {
+		b.State = api.Pending
+	}
+	b.untie()
+	c.LastID, c.Bookings = b.ID, append(c.Bookings, b)
+	return b.ID, nil
+}
+
+// untie lets a booking outlive the process that asked for it, once it is out of the queue.
+func (b *Booking) untie() {
+	if !b.Run && b.State != api.Queued {
+		b.Process = process.ID{}
+	}
+}
+
+func (b Booking) check(g Ground) error {
+	want, limits := b.Want, b.Limits
+	switch {
+	case utf8.RuneCountInString(string(b.Note)) > MaxNote:
+		return fmt.Errorf("the note is over the limit of %d characters; shorten it", MaxNote)
+	case len(g.GPUs) == 0:
+		return errors.New("this machine has no GPU to book; if it should, see that the NVIDIA driver is loaded")
+	case want.Count < 1 || want.Count > len(g.GPUs):
+		return fmt.Errorf("ask for 1 to %d GPUs, which is all that this machine has to book", len(g.GPUs))
+	case limits.MaxGPUs > 0 && want.Count > limits.MaxGPUs:
+		return fmt.Errorf("that is %d GPUs, and your limit is %d at a time (max_gpus); ask for fewer", want.Count, limits.MaxGPUs)
+	case !want.At.IsZero() && want.At.Before(g.Now.Add(-lateness)):
+		return fmt.Errorf("%s has passed; give a later start", when.Format(want.At))
+	case !b.End.After(b.Start):
+		return fmt.Errorf("it would end at %s, which is not after its start; give a later end", when.Format(b.End))
+	case b.End.Sub(g.Now) > when.Longest:
+		return fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
+	case limits.Horizon > 0 && b.Start.Sub(g.Now) > time.Duration(limits.Horizon):
+		return fmt.Errorf("you can book at most %s ahead (horizon); start by %s", limits.Horizon, when.Format(g.Now.Add(time.Duration(limits.Horizon))))
+	}
+	return b.checkLength(b.End)
+}
+
+func (b Booking) checkLength(end time.Time) error {
+	if most := time.Duration(b.Limits.MaxDuration); most > 0 && end.Sub(b.Start) > most {
+		return fmt.Errorf("a booking of yours can last at most %s (max_duration); end it by %s", b.Limits.MaxDuration, when.Format(b.Start.Add(most)))
+	}
+	return nil
+}
+
+func (c Calendar) checkRoom(b Booking) error {
+	queued := b.State == api.Queued
+	alike := len(c.Select(func(other Booking) bool { return other.UID == b.UID && (other.State == api.Queued) == queued }))
+	switch {
+	case queued && alike >= MaxWaiters:
+		return fmt.Errorf("%s has %d requests in the queue, which is the limit; try again when one has started", b.User, MaxWaiters)
+	case !queued && alike >= MaxBookings:
+		return fmt.Errorf("%s has %d bookings, which is the limit; release one first", b.User, MaxBookings)
+	}
+	return nil
+}
+
+func (c Calendar) busy(b Booking, g Ground) *BusyError {
+	busy := inTheWay(b, b.Want.pool(g), c.around(b, b.Start, b.End))
+	busy.Earliest, _ = c.earliest(b, g, time.Minute)
+	return busy
+}
+
+func inTheWay(b Booking, pool []GPU, others []Booking) *BusyError {
+	if len(free(b, pool, others)) >= b.Want.Count {
+		return &BusyError{MaxGPUs: b.Limits.MaxGPUs, InTheWay: slices.DeleteFunc(others, func(other Booking) bool { return other.UID != b.UID })}
+	}
+	return &BusyError{InTheWay: slices.DeleteFunc(others, func(other Booking) bool { return len(free(b, pool, []Booking{other})) == len(pool) })}
+}
+
+// Extend moves a booking's end, under the limits that hold now. It changes nothing if it fails.
+func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Ground) error {
+	b := *c.Get(id)
+	b.Limits = limits
+	switch {
+	case b.State == api.Queued:
+		return fmt.Errorf("booking %d is still in the queue; extend it once it has started", id)
+	case !end.After(b.End):
+		return fmt.Errorf("booking %d already lasts until %s; give a later time, with its day", id, when.Format(b.End))
+	case end.Sub(g.Now) > when.Longest:
+		return fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
+	case limits.MaxGPUs > 0 && len(b.GPUs) > limits.MaxGPUs:
+		return fmt.Errorf("it has %d GPUs, and your limit is %d at a time (max_gpus); release some first", len(b.GPUs), limits.MaxGPUs)
+	}
+	if err := b.checkLength(end); err != nil {
+		return err
+	}
+	if latest := c.reach(b, end); latest.Before(end) {
+		busy := inTheWay(b, b.GPUs, slices.DeleteFunc(c.around(b, b.End, end), b.yields))
+		busy.Latest = latest
+		return busy
+	}
+	*c.Get(id) = b
+	c.stretch(c.Get(id), end, g)
+	return nil
+}
+
+// Release gives back some of a booking's GPUs, or all if none is named. What is left is not exclusive.
+func (c *Calendar) Release(id api.BookingID, gpus []GPU, ending Ending, now time.Time) error {
+	b := c.Get(id)
+	if gpus != nil && b.State == api.Queued {
+		return fmt.Errorf("booking %d is still in the queue, and has no GPUs yet; release all of it", id)
+	}
+	for _, gpu := range gpus {
+		if !gpu.In(b.GPUs) {
+			return fmt.Errorf("booking %d does not have GPU %d; \"sessiond bookings\" shows which it has", id, gpu.Index)
+		}
+	}
+	kept := slices.DeleteFunc(slices.Clone(b.GPUs), func(gpu GPU) bool { return gpu.In(gpus) })
+	if gpus == nil || len(kept) == 0 {
+		c.End(id, now, ending)
+		return nil
+	}
+	if b.State == api.Active {
+		b.Returned = slices.Concat(b.Returned, uses(gpus, now))
+	}
+	b.GPUs, b.Want.Named, b.Want.Count, b.Want.Exclusive = kept, kept, len(kept), false
+	c.leave(*b, gpus, now)
+	return nil
+}
+
+// Meant returns the booking that a user means by a number, or by none. With gpus, it is one that has them.
+func (c Calendar) Meant(id api.BookingID, uid api.UID, gpus []GPU) (Booking, error) {
+	if id != 0 {
+		b := c.Get(id)
+		switch {
+		case b == nil:
+			return Booking{}, fmt.Errorf("there is no booking %d; \"sessiond history\" shows those that have ended", id)
+		case b.UID != uid && uid != 0:
+			return Booking{}, fmt.Errorf("booking %d is %s's; only they or root can change it", id, b.User)
+		}
+		return *b, nil
+	}
+	own := c.Select(func(b Booking) bool { return b.UID == uid })
+	for _, narrower := range []func(Booking) bool{func(b Booking) bool { return gpus != nil && gpus[0].In(b.GPUs) }, Booking.Begun} {
+		if fewer := (Calendar{Bookings: own}).Select(narrower); fewer != nil {
+			own = fewer
+		}
+	}
+	var ids []api.BookingID
+	for _, b := range own {
+		ids = append(ids, b.ID)
+	}
+	switch len(own) {
+	case 0:
+		return Booking{}, errors.New("you have no booking; \"sessiond bookings\" lists everyone's")
+	case 1:
+		return own[0], nil
+	}
+	return Booking{}, fmt.Errorf("you have several bookings, %v; name one by its number", ids)
+}

@@ -1,0 +1,168 @@
+package holders
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+// Account is what NSS says of a user.
+type Account struct {
+	Name   string
+	Exempt bool
+	Known  bool // else it cannot be told whether they are exempt
+}
+
+// Facts is what holders are judged by. Its functions are called only where they would decide.
+type Facts struct {
+	Policy     policy.Policy
+	Cards      []gpu.Card
+	Calendar   booking.Calendar
+	Doubt      string // why nothing may be ended now, if so
+	Account    func(api.UID) Account
+	AtSeat     func(api.UID) bool  // whether a user is logged in at the machine's own screen
+	JobMayHave func(gpu.Card) bool // true also where that is not known
+}
+
+// Verdict is the judgement of one process's hold on one GPU.
+type Verdict struct {
+	api.Holder
+	ID     process.ID
+	Card   booking.GPU
+	Reason string // why it has no claim, if it has none
+}
+
+// Condemned reports whether the process is to be ended for this hold.
+func (v Verdict) Condemned() bool { return v.Standing.Unclaimed() && v.Spared == "" }
+
+// InTheWay reports whether the hold keeps the GPU from being handed to a user.
+func (v Verdict) InTheWay(of api.UID) bool { return v.Standing != api.Service && v.UID != of }
+
+// Judge returns a verdict for each process and each GPU that it holds. It goes by cgroup and uid, never by name.
+func Judge(processes []Process, f Facts) (verdicts []Verdict) {
+	for _, p := range processes {
+		held := slices.DeleteFunc(slices.Clone(f.Cards), func(card gpu.Card) bool { return !p.holds(card) })
+		for _, card := range held {
+			v := Verdict{ID: p.ID, Card: booking.GPUOf(card.GPU), Holder: api.Holder{
+				GPU: card.Index, PID: p.ID.PID, UID: p.owner(), User: f.Account(p.owner()).Name, Name: p.Name, Job: p.Job,
+				Container: api.Text(p.Place.Container()),
+			}}
+			if v.Standing, v.Reason = f.standing(p, card); v.Standing.Unclaimed() {
+				v.Spared = f.spared(p, card, held, v.Standing, processes)
+			}
+			verdicts = append(verdicts, v)
+		}
+	}
+	return verdicts
+}
+
+func (p Process) holds(card gpu.Card) bool {
+	return slices.ContainsFunc(card.Nodes(), func(node api.Device) bool { return slices.Contains(p.Devices, node) })
+}
+
+// owner is the user whose grant the process lives under: that of a rootless container has another uid.
+func (p Process) owner() api.UID {
+	if uid, inSlice := p.Place.User(); inSlice && !p.InJob {
+		return uid
+	}
+	if p.Place.Container() != "" && !p.InJob {
+		return 0 // the uids in it need not be this machine's
+	}
+	return p.UID
+}
+
+func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string) {
+	owner := p.owner()
+	current, booked := f.Calendar.On(booking.GPUOf(card.GPU))
+	switch {
+	case p.InJob:
+		return api.InJob, ""
+	case f.isService(p):
+		return api.Service, ""
+	case !card.Managed:
+		return api.Owner, ""
+	case p.Exiting: // and on cgroup v1 it no longer shows where it was
+		return api.Exiting, ""
+	case p.Place.Container() != "":
+		return api.Container, fmt.Sprintf("it holds GPU %d from outside any job or booking", card.Index)
+	case booked && current.UID == owner:
+		return api.Owner, ""
+	case f.Account(owner).Exempt || f.Account(p.UID).Exempt:
+		return api.Exempted, ""
+	}
+	for _, l := range f.Calendar.Leftovers {
+		if l.UID == owner && l.GPU.Is(booking.GPUOf(card.GPU)) {
+			reason = fmt.Sprintf("booking %d had GPU %d only until %s", l.Booking, card.Index, when.Format(l.Ended))
+			if booked {
+				reason += fmt.Sprintf(", and %s's booking %d needs it", current.User, current.ID)
+			}
+			return api.Overrun, reason
+		}
+	}
+	return api.Stray, fmt.Sprintf("it holds GPU %d without a job or a booking", card.Index)
+}
+
+func (f Facts) isService(p Process) bool {
+	for _, unit := range p.Place.Units() {
+		for _, pattern := range f.Policy.Exempt.Units {
+			if match, _ := path.Match(strings.ReplaceAll(pattern, `\`, `\\`), unit); match {
+				return true
+			}
+		}
+	}
+	if uid, inSlice := p.Place.User(); inSlice {
+		return slices.Contains(api.DisplayManagers, f.Account(uid).Name) || p.Display && f.AtSeat(uid)
+	}
+	return p.Place.Container() == "" && isSystemAccount(p.UID) && strings.HasSuffix(p.Place.Leaf(), ".service")
+}
+
+// isSystemAccount follows systemd's ranges: the system's own, DynamicUser's, and nobody.
+func isSystemAccount(uid api.UID) bool { return uid < 1000 || uid >= 61184 && uid <= 65534 }
+
+// spared returns why a holder without a claim is not ended, or "".
+func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.Standing, all []Process) string {
+	_, needed := f.Calendar.On(booking.GPUOf(card.GPU))
+	switch strays, overrun := f.Policy.Strays, f.Policy.Booking.Overrun; {
+	case f.Doubt != "":
+		return f.Doubt
+	case standing == api.Overrun && overrun == policy.Never:
+		return "this machine ends nothing after a booking"
+	case standing == api.Overrun && overrun == policy.WhenNeeded && !needed:
+		return "nobody needs the GPU yet"
+	case standing != api.Overrun && strays.Action != policy.Kill:
+		return "this machine only reports strays"
+	case standing == api.Container && strays.Containers != policy.Kill:
+		return "this machine only reports containers"
+	case !f.Account(p.owner()).Known:
+		return "its user cannot be looked up, and may be exempt"
+	case slices.ContainsFunc(all, func(server Process) bool { return server.serves(p) }):
+		return "it may be a client of MPS, whose end can harm the others"
+	}
+	for _, other := range held {
+		current, booked := f.Calendar.On(booking.GPUOf(other.GPU))
+		switch {
+		case standing == api.Container && (booked || f.JobMayHave(other)):
+			return fmt.Sprintf("whoever has GPU %d may have started it", other.Index)
+		case booked && current.UID == p.owner():
+			return fmt.Sprintf("it also holds GPU %d, which its user has booked", other.Index)
+		// CUDA opens every GPU that it can see. If this spared an overrun too, none would ever end.
+		case !other.Managed && standing != api.Overrun:
+			return fmt.Sprintf("it also holds GPU %d, which is open to all", other.Index)
+		}
+	}
+	return ""
+}
+
+// serves reports whether p is an MPS server that client could be using. One of root's serves every user.
+func (p Process) serves(client Process) bool {
+	return p.MPSServer && (p.UID == client.UID || p.UID == 0) &&
+		slices.ContainsFunc(p.Devices, func(device api.Device) bool { return slices.Contains(client.Devices, device) })
+}

@@ -1,0 +1,68 @@
+package policy
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+// accountName allows inner spaces, which Active Directory's groups have.
+func accountName(name string) error {
+	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",:\x00\n") || strings.ContainsAny(name[:1], "%@") {
+		return fmt.Errorf(`%.80q is not a name; give each by itself, as in ["a", "b"]`, name)
+	}
+	return nil
+}
+
+var plainPattern = regexp.MustCompile(`^[\w.-]{1,200}$`)
+
+func plainName(name string) error {
+	if !plainPattern.MatchString(name) {
+		return fmt.Errorf("%.80q is not one name of letters, digits, dots and dashes", name)
+	}
+	return nil
+}
+
+func serviceName(name string) error {
+	if api.Unattended(name) {
+		return fmt.Errorf("%s is never adopted: its jobs would end with whichever Slurm job was running", name)
+	}
+	return plainName(name)
+}
+
+func absolutePath(path string) error {
+	if !filepath.IsAbs(path) {
+		return fmt.Errorf(`%.80q is not a full path, such as "/opt/slurm/etc/slurm.conf"`, path)
+	}
+	return nil
+}
+
+var (
+	unitPattern = regexp.MustCompile(`^[\w:.\\][\w:.\\@-]{0,200}\.(service|slice)$`)
+	// Closing the GPUs on these would take them from jobs, from root, or from exempt users.
+	vitalUnits = regexp.MustCompile(`^((slurmd|sessiond|sshd?|user)(@.*)?\.service|(system|user|user-\d+)\.slice)$`)
+)
+
+func unitName(name string) error {
+	switch {
+	case !unitPattern.MatchString(name):
+		return fmt.Errorf(`%.80q is not a service or a slice; give its full name, such as "jupyterhub.service"`, name)
+	case strings.HasSuffix(name, "@.service"):
+		return fmt.Errorf("%q is a template; name the slice of its instances, which \"systemctl status\" shows", name)
+	case vitalUnits.MatchString(name):
+		return fmt.Errorf("%q cannot be confined: jobs or administrators would lose their GPUs", name)
+	}
+	return nil
+}
+
+var unitGlobPattern = regexp.MustCompile(`^[\w:.\\@*-]{1,200}\.(service|scope|slice)$`)
+
+func unitGlob(name string) error {
+	if !unitGlobPattern.MatchString(name) {
+		return fmt.Errorf(`%.80q is not a service, a scope or a slice; give its full name, such as "ollama.service" or "runner-*.service"`, name)
+	}
+	return nil
+}

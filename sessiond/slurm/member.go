@@ -1,0 +1,59 @@
+package slurm
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"regexp"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
+)
+
+var (
+	// Each is anchored where only root can make a cgroup. Without proctrack/cgroup, tasks stay in slurmd's own unit.
+	slurmCgroup = regexp.MustCompile(`^(?:/[^/]+\.slice)*/(?:[^/]*slurmstepd\.scope|slurmd(?:@[^/]*)?\.service)(?:/|$)|^/slurm[^/]*/uid_\d+/job_\d`)
+	jobCgroup   = regexp.MustCompile(`/job_(\d+)(?:/|$)`)
+	stepdTitle  = regexp.MustCompile(`^slurmstepd: \[(\d+)\.`)
+)
+
+// JobOf reports whether a process belongs to a job, under any of Slurm's ways of tracking them.
+// It may not be able to tell which, and then returns 0.
+func JobOf(pid int, place process.Place) (id api.JobID, inJob bool) {
+	id, inJob = jobOfPlace(place)
+	if id != 0 {
+		return id, true
+	}
+	for _, ancestor := range process.Ancestors(pid) {
+		if process.Program(ancestor) != "slurmstepd" {
+			continue
+		}
+		if status, err := process.Status(ancestor); err == nil && status.UIDs[0] == 0 { // anyone can run a file of that name
+			title, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", ancestor))
+			return numberIn(stepdTitle, string(title)), true
+		}
+	}
+	return 0, inJob
+}
+
+// InJobCgroup reports whether a process is in a cgroup of Slurm's. Unlike JobOf, it is false once sudo or su has moved the process.
+func InJobCgroup(place process.Place) bool {
+	_, inJob := jobOfPlace(place)
+	return inJob
+}
+
+func jobOfPlace(place process.Place) (id api.JobID, inJob bool) {
+	for _, path := range []string{place.Unit, place.Devices, place.Freezer} {
+		if slurmCgroup.MatchString(path) {
+			id, inJob = cmp.Or(id, numberIn(jobCgroup, path)), true
+		}
+	}
+	return id, inJob
+}
+
+func numberIn(pattern *regexp.Regexp, text string) (id api.JobID) {
+	if parts := pattern.FindStringSubmatch(text); parts != nil {
+		id, _ = api.ParseJobID(parts[1]) // too large is unknown
+	}
+	return id
+}

@@ -1,0 +1,160 @@
+package why
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+const (
+	visibleDevices = "CUDA_VISIBLE_DEVICES"
+	jobVariable    = "SLURM_JOB_ID"
+)
+
+// puzzles returns what may be why a GPU is not where the user expects it.
+func (f Facts) puzzles() []api.Puzzle {
+	puzzles := []api.Puzzle{}
+	add := func(kind, text string) {
+		if text != "" {
+			puzzles = append(puzzles, api.Puzzle{Kind: kind, Text: text})
+		}
+	}
+	if f.ProbeErr != nil {
+		add("unproven", "Only the rule is known, since "+f.ProbeErr.Error())
+	}
+	for _, b := range f.Bookings {
+		add("not-yet", notYet(b))
+	}
+	if f.AboutUser {
+		for _, job := range f.Jobs {
+			add("job", fmt.Sprintf("Job %d is %s, with %s for the logins that have joined it.", job.ID, job.State, job.GPUs.Phrase()))
+		}
+		return puzzles
+	}
+	add(f.outsideJob())
+	add("sudo", f.otherUser())
+	add("environment", f.staleVariable())
+	if f.Holds != nil {
+		add("holds", "It has "+strings.Join(f.Holds, ", ")+" open. The filter acts only when a GPU is opened.")
+	}
+	return puzzles
+}
+
+func notYet(b api.Booking) string {
+	switch b.State {
+	case api.Queued:
+		return fmt.Sprintf("Booking %d is number %d in the queue.", b.ID, b.Position)
+	case api.Scheduled:
+		return fmt.Sprintf("Booking %d starts at %s.", b.ID, when.Format(b.Start))
+	case api.Pending:
+		waits := b.Waits()
+		return strings.Join(append([]string{fmt.Sprintf("Booking %d has not been handed over.", b.ID)}, waits[:min(1, len(waits))]...), " ")
+	default:
+		return ""
+	}
+}
+
+// ancestor returns the oldest one whose name starts with one of names.
+func (s Subject) ancestor(names ...string) (Process, bool) {
+	for _, p := range slices.Backward(s.Ancestors) {
+		if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(string(p.Name), name) }) {
+			return p, true
+		}
+	}
+	return Process{}, false
+}
+
+// login returns the oldest process of the subject's own cgroup that it descends from, and the oldest below sshd.
+func (s Subject) login() (first, shell Process) {
+	first, shell = s.Process, s.Process
+	for _, p := range s.Ancestors {
+		if p.Place != s.Place {
+			break
+		}
+		if first = p; !strings.HasPrefix(string(p.Name), "sshd") {
+			shell = p
+		}
+	}
+	return first, shell
+}
+
+// outsideJob says why a process is not in the job that has its user's GPUs.
+func (f Facts) outsideJob() (kind, text string) {
+	s := *f.Subject
+	job, hasJob := f.gpuJob()
+	if f.inJob() && hasJob && job.ID != s.Job && len(f.Open) == 0 {
+		return "other-job", fmt.Sprintf("This job has no GPU. Job %d has %s.", job.ID, job.GPUs.Phrase())
+	}
+	if f.inJob() || f.Exempt {
+		return "", ""
+	}
+	if mover, moved := s.leftJob(); moved {
+		return "sudo", fmt.Sprintf("%s opened a new session, which took it out of its job. Leave that shell, or use plain \"sudo COMMAND\", which stays.", mover.Name)
+	}
+	if !hasJob {
+		return "", ""
+	}
+	first, shell := s.login()
+	has := fmt.Sprintf("job %d, which has %s", job.ID, job.GPUs.Phrase())
+	server, multiplexed := s.ancestor("tmux", "screen", "SCREEN")
+	switch _, allocated := s.ancestor("salloc"); {
+	case allocated:
+		return "salloc", "salloc runs its shell in your login, outside " + has + ". Start programs with srun, or attach."
+	case multiplexed:
+		return "multiplexer", fmt.Sprintf("Its %s (process %d) was started outside %s. Its panes stay outside, whichever login attaches.", server.Name, server.PID, has)
+	case first.Started.After(job.Started):
+		return "not-joined", "Its login did not join " + has + `. "sessiond job list" says where the next one goes.`
+	case shell.Started.After(job.Started) && first.PID != shell.PID:
+		return "shared-connection", fmt.Sprintf("Its SSH connection is older than %s. ControlMaster, or an editor, keeps using that one; for a new one: ssh -S none", has)
+	}
+	return "older-shell", "Its login is older than " + has + "."
+}
+
+// leftJob returns the sudo or su that stands between the subject and a job.
+func (s Subject) leftJob() (mover Process, moved bool) {
+	for _, p := range s.Ancestors {
+		if slurm.InJobCgroup(p.Place) {
+			return mover, moved
+		}
+		if p.Name == "sudo" || p.Name == "su" {
+			mover, moved = p, true
+		}
+	}
+	return Process{}, false
+}
+
+func (f Facts) otherUser() string {
+	if _, moved := f.Subject.leftJob(); moved || f.Subject.UID == f.UID || !f.inSlice() || f.Exempt {
+		return ""
+	}
+	return fmt.Sprintf("It runs as user %d, but in %s's login: sudo and su change the user, and keep the filter. Log in as that user, or have %[2]s exempted.", f.Subject.UID, f.User)
+}
+
+// staleVariable says how CUDA_VISIBLE_DEVICES hides what the kernel allows. CUDA stops at the first entry that it cannot use.
+func (f Facts) staleVariable() string {
+	value, set := f.Subject.Env[visibleDevices]
+	if !set || len(f.Open) == 0 {
+		return ""
+	}
+	usable := 0
+	for entry := range strings.SplitSeq(value, ",") {
+		entry = strings.TrimSpace(entry)
+		index, err := strconv.Atoi(entry)
+		byUUID := strings.HasPrefix(entry, "GPU-") && slices.ContainsFunc(f.Open, func(open int) bool {
+			return f.GPUs[open].UUID == "" || strings.HasPrefix(f.GPUs[open].UUID, entry)
+		})
+		if (err != nil || index < 0 || index >= len(f.Open)) && !byUUID && !strings.HasPrefix(entry, "MIG-") {
+			break
+		}
+		usable++
+	}
+	if usable >= len(f.Open) {
+		return ""
+	}
+	return fmt.Sprintf("%s=%.60s lets CUDA see %d of its %d GPUs, which CUDA numbers from 0. To see them all: unset %[1]s", visibleDevices, api.Text(value), usable, len(f.Open))
+}

@@ -1,0 +1,179 @@
+// Package why explains which GPUs a process may open, which rule decided that, and how to get one.
+// Unlike the rest, it may go by the names of programs: it only gives advice.
+package why
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+const shownKills = 5
+
+// Job is a job, and the GPUs that it can open.
+type Job struct {
+	api.Job
+	GPUs api.Indexes
+}
+
+// Facts is what is known of a process, and of the user whose rule it is under.
+type Facts struct {
+	Policy policy.Policy
+	Mode   policy.Mode
+	GPUs   []api.GPU
+
+	UID      api.UID
+	User     string
+	Exempt   bool
+	Jobs     []Job // newest first
+	Bookings []api.Booking
+	Kills    []api.Kill // oldest first
+
+	Subject     *Subject // nil for a user who is not logged in
+	AboutUser   bool     // Subject only stands for their logins
+	AboutCaller bool     // Subject is the command that asks
+	Run         api.BookingID
+	Open        api.Indexes // the kernel's word; nil without it
+	ProbeErr    error
+	Holds       []string // the GPUs that it has open
+}
+
+// Explain answers for a process that is there, or for a user.
+func Explain(f Facts) api.Explanation {
+	e := api.Explanation{Version: api.ReportVersion, Subject: f.subject(), Puzzles: f.puzzles(), Kills: latest(f.Kills)}
+	if f.Open != nil {
+		e.GPUs = &f.Open
+	}
+	var expected api.Indexes
+	e.Rule, e.Reason, expected = f.rule()
+	managed := slices.DeleteFunc(slices.Clone(f.Open), func(index int) bool { return !f.GPUs[index].Managed })
+	if f.Open != nil && expected != nil && !slices.Equal(managed, expected) {
+		e.Puzzles = append(e.Puzzles, api.Puzzle{Kind: "mismatch", Text: fmt.Sprintf(
+			"By that rule it should have %s, so something else has a say: a device list on another unit, or on a container. The administrator can try: sudo sessiond policy reload",
+			expected.Phrase())})
+	}
+	if len(managed) == 0 {
+		e.Command = f.command()
+	}
+	return e
+}
+
+// Gone answers for a process that has ended, from the signals that it was sent.
+func Gone(pid int, kills []api.Kill) api.Explanation {
+	e := api.Explanation{Version: api.ReportVersion, Subject: fmt.Sprintf("Process %d", pid), Puzzles: []api.Puzzle{}, Kills: latest(kills), Reason: "it has ended"}
+	if len(kills) == 0 {
+		e.Reason += ", and gpu-sessiond has no record of ending it. A job's end takes all that is in the job, and the kernel kills for want of memory"
+	}
+	return e
+}
+
+func latest(kills []api.Kill) []api.Kill {
+	return append([]api.Kill{}, kills[max(0, len(kills)-shownKills):]...)
+}
+
+func (f Facts) subject() string {
+	switch {
+	case f.AboutUser:
+		return "A login of " + f.User + "'s"
+	case f.AboutCaller:
+		return "This shell"
+	}
+	return fmt.Sprintf("Process %d (%s)", f.Subject.PID, f.Subject.Name)
+}
+
+func (f Facts) inJob() bool { return f.Subject != nil && slurm.InJobCgroup(f.Subject.Place) }
+
+// rule returns what decides, and the managed GPUs that it gives. Those are nil where it is not ours to say.
+func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
+	if f.inJob() {
+		return api.RuleJob, fmt.Sprintf("it is in job %d, and Slurm's filter gives it that job's GPUs", f.Subject.Job), nil
+	}
+	where := "a login"
+	if f.Subject != nil {
+		where = f.Subject.Place.Leaf()
+		if !f.inSlice() {
+			return f.outsideRule()
+		}
+	}
+	active := slices.DeleteFunc(slices.Clone(f.Bookings), func(b api.Booking) bool { return b.State != api.Active })
+	if i := slices.IndexFunc(active, func(b api.Booking) bool { return b.ID == f.Run }); i >= 0 {
+		return api.RuleBooking, fmt.Sprintf(`"sessiond run" keeps it to the GPUs of %s`, lasts(active[i])), active[i].GPUs
+	}
+	if f.Exempt {
+		return api.RuleExemption, f.User + " is exempt, and may open every GPU", f.managed()
+	}
+	gives = api.Indexes{}
+	var bookings []string
+	for _, b := range active {
+		gives, bookings = append(gives, b.GPUs...), append(bookings, lasts(b))
+	}
+	slices.Sort(gives)
+	lacks := map[policy.Mode]string{policy.ModeSlurm: "it is in no job", policy.ModeBooking: f.User + " has no booking now"}[f.Mode]
+	switch {
+	case bookings != nil:
+		return api.RuleBooking, f.User + " has " + strings.Join(bookings, ", and "), gives
+	case f.Subject != nil && !strings.HasSuffix(where, ".scope"):
+		return api.RuleFloor, fmt.Sprintf("%s, and all under %s's slice starts with the GPUs closed (it is in %s)", lacks, f.User, where), gives
+	}
+	return api.RuleScope, fmt.Sprintf("%s, so the GPUs are closed to %s", lacks, where), gives
+}
+
+func lasts(b api.Booking) string {
+	return fmt.Sprintf("booking %d, until %s", b.ID, when.Format(b.End))
+}
+
+func (f Facts) outsideRule() (api.Rule, string, api.Indexes) {
+	for _, unit := range f.Subject.Place.Units() {
+		if slices.Contains(f.Policy.Login.ConfineUnits, unit) {
+			return api.RuleFloor, unit + " is in login.confine_units, which closes the GPUs whoever runs in it", api.Indexes{}
+		}
+	}
+	return api.RuleNone, fmt.Sprintf("it is outside every user's slice (in %s), where gpu-sessiond closes nothing", api.Text(f.Subject.Place.Unit)), nil
+}
+
+func (f Facts) managed() api.Indexes {
+	indexes := api.Indexes{}
+	for _, gpu := range f.GPUs {
+		if gpu.Managed {
+			indexes = append(indexes, gpu.Index)
+		}
+	}
+	return indexes
+}
+
+// gpuJob returns the job whose GPUs the user is most likely after.
+func (f Facts) gpuJob() (Job, bool) {
+	jobs := slices.DeleteFunc(slices.Clone(f.Jobs), func(job Job) bool { return job.State != api.Running || len(job.GPUs) == 0 })
+	if len(jobs) == 0 {
+		return Job{}, false
+	}
+	named := slices.IndexFunc(jobs, func(job Job) bool {
+		return f.Subject != nil && (job.ID == f.Subject.Job || job.ID.String() == f.Subject.Env[jobVariable])
+	})
+	return jobs[max(0, named)], true
+}
+
+func (f Facts) command() string {
+	job, hasJob := f.gpuJob()
+	switch {
+	case f.Subject != nil && f.Subject.UID != f.UID && !f.AboutUser && f.Subject.UID != 0:
+		return "" // a booking or a job of this user's would not reach another's slice
+	case f.Mode == policy.ModeBooking && f.Subject != nil && !f.inSlice():
+		return "sessiond run -- COMMAND"
+	case f.Mode == policy.ModeBooking:
+		return "sessiond book"
+	case hasJob:
+		return "sessiond attach " + job.ID.String()
+	}
+	return "srun --gres=gpu:1 --pty bash"
+}
+
+func (f Facts) inSlice() bool {
+	_, inSlice := f.Subject.Place.User()
+	return inSlice
+}
