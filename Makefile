@@ -14,7 +14,7 @@ SOURCES := go.mod go.sum Makefile $(shell find cmd etc pam sessiond -type f ! -n
 GO_BUILD := CGO_ENABLED=1 go build -trimpath -buildvcs=false
 E2E := go test -count=1 -timeout=80m -v ./tests/e2e
 
-.PHONY: all install uninstall clean build-deps lab-deps demo test test-unit test-e2e test-matrix
+.PHONY: all install uninstall clean build-deps lab-deps demo test test-unit test-e2e test-matrix bench
 
 all: $(BUILD)/sessiond $(BUILD)/pam_sessiond.so
 
@@ -67,3 +67,7 @@ test-matrix: lab-deps
 	LAB_SUITE=bookworm LAB_CGROUP=v2 $(E2E)
 	LAB_SUITE=bookworm LAB_CGROUP=v1 $(E2E)
 	LAB_SUITE=trixie LAB_CGROUP=v2 $(E2E)
+
+# BENCH names some of the benchmarks, as in BENCH='booking scan'.
+bench: lab-deps
+	go run ./tests/bench $(BENCH)

@@ -31,6 +31,17 @@ func TestOnlyAProvenPlacementStands(t *testing.T) {
 	}
 }
 
+func TestBookedLoginMayOpenItsGrantAndNoMore(t *testing.T) {
+	mine, other := api.Device{Major: 195}, api.Device{Major: 195, Minor: 1}
+	booked := api.Placement{Outcome: api.Booked, Granted: []api.Device{mine}}
+	if got := proven(booked, []api.Device{mine}, nil); got.Outcome != api.Booked {
+		t.Errorf("its own: got %+v", got)
+	}
+	if got := proven(booked, []api.Device{mine, other}, nil); got.Outcome != api.Refused {
+		t.Errorf("one more: got %+v", got)
+	}
+}
+
 func TestOptions(t *testing.T) {
 	for arg, c := range map[string]struct {
 		want       options

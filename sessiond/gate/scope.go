@@ -37,12 +37,14 @@ func Scopes() []Scope {
 	return slices.DeleteFunc(scopesUnder("user-*.slice"), func(s Scope) bool { return s.Run() != 0 })
 }
 
-// Present returns all but root whose slice is running.
+// Present returns all but root who have a unit running. Setting a slice's rule can leave an empty cgroup for it.
 func Present() (uids []api.UID) {
-	entries, _ := os.ReadDir(filepath.Join(unitTree(), "user.slice")) // absent before the first login
-	for _, entry := range entries {
-		if uid, ok := sliceOwner(entry.Name()); ok {
-			uids = append(uids, uid)
+	for _, kind := range []string{"*.scope", "*.service"} {
+		dirs, _ := filepath.Glob(filepath.Join(unitTree(), "user.slice", "user-*.slice", kind)) // fails only for a bad pattern
+		for _, dir := range dirs {
+			if uid, ok := sliceOwner(filepath.Base(filepath.Dir(dir))); ok && !slices.Contains(uids, uid) {
+				uids = append(uids, uid)
+			}
 		}
 	}
 	return uids

@@ -7,10 +7,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/gpu-sessiond/gpu-sessiond/etc"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
 func load(t *testing.T, text string) (Policy, error) {
@@ -53,7 +55,9 @@ func TestShippedFileAndManualShowEveryKey(t *testing.T) {
 
 const everyKey = `mode = "slurm"
 log_level = "debug"
+notify_command = ["/bin/mail", "-s", ""]
 [exempt]
+units = ["lab-*.service"]
 users = ["ann", "EXAMPLE\\bo"]
 groups = [
   "domain admins", # with a space
@@ -74,16 +78,38 @@ join_container = false
 services = ["sshd", "login"]
 node_name = "gpu01"
 config = "/opt/slurm.conf"
+[booking]
+default_duration = "90m"
+max_duration = 0
+horizon = "1 week"
+max_gpus = 2
+warn_before = ["1h"]
+idle_release = "0.5h"
+overrun = "never"
+exclusive_blocks_logins = true
+exclusive_cpu_percent = 25
+[booking.groups."domain admins"]
+max_gpus = 0
+[strays]
+action = "kill"
+containers = "kill"
+interval = "1m"
+grace = "0"
 `
 
 func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
+	const minute = when.Duration(time.Minute)
 	want := Policy{
 		Mode: ModeSlurm, LogLevel: LogDebug,
-		GPUs:  GPUs{[]string{"3B:00.0"}, true},
-		Login: Login{Deny, []string{"jupyterhub.service"}},
-		Slurm: Slurm{OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf"},
+		GPUs:          GPUs{[]string{"3B:00.0"}, true},
+		Login:         Login{Deny, []string{"jupyterhub.service"}},
+		Slurm:         Slurm{OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf"},
+		NotifyCommand: []string{"/bin/mail", "-s", ""},
+		Booking:       Booking{90 * minute, 0, 7 * 24 * 60 * minute, 2, []when.Duration{60 * minute}, 30 * minute, Never, true, 25, map[string]Override{"domain admins": {MaxGPUs: new(0)}}, nil},
+		Strays:        Strays{Kill, Kill, minute, 0},
 	}
 	want.Exempt.Users, want.Exempt.Groups = []string{"ann", `EXAMPLE\bo`}, []string{"domain admins"}
+	want.Exempt.Units = []string{"lab-*.service"}
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
 	shown, err := want.TOML()
 	if err != nil {
@@ -112,7 +138,7 @@ func TestMistakesAreNamedWithTheirLineAndFix(t *testing.T) {
 		"mode = “slurm”":                             "p.toml:1: cannot read",
 		"mode = 'auto'\nmode = 'slurm'":              "p.toml:2: cannot read",
 		"mode =\u00a0'slurm'":                        "`mode =<no-break space>'slurm'`",
-		"mode = 1":                                   `mode: want one of ["auto" "slurm"]`,
+		"mode = 1":                                   `mode: want one of ["auto" "slurm" "booking"]`,
 		"slurm.x11 = 'false'":                        "slurm.x11: want true or false, without quotes",
 		"exempt.users = 'ann'":                       "exempt.users: want a list of names in quotes",
 		"exempt.users = [1000]":                      "exempt.users: want a list of names in quotes",
@@ -125,6 +151,15 @@ func TestMistakesAreNamedWithTheirLineAndFix(t *testing.T) {
 		"login.confine_units = ['slurmd.service']":   "cannot be confined",
 		"slurm.services = ['cron']":                  "cron is never adopted",
 		"slurm.config = 'slurm.conf'":                "is not a full path",
+		"booking.max_duration = 3":                   "3 what: minutes, hours or days?",
+		"booking.default_duration = '0'":             `want at least "1s"`,
+		"booking.max_gpus = -1":                      "want a whole number from 0 to 248",
+		"booking.warn_before = '5m'":                 "want a list",
+		"[booking.group.students]":                   "did you mean [booking.groups.students]?",
+		"[booking.groups]\nmax_gpus = 1":             "a limit goes under the name of its user or group",
+		"[booking.groups.a]\noverrun = 'never'":      "p.toml:2: booking.groups.a.overrun: only max_gpus",
+		"notify_command = 'mail root'":               "want a program's full path",
+		"exempt.units = ['ollama']":                  `such as "ollama.service"`,
 		"a = 1\nb = 2":                               "?\np.toml:2: unknown key",
 		strings.Repeat("#", maxFileSize+1):           "over the limit of 256 KiB",
 	} {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
@@ -25,7 +26,7 @@ func JobOf(pid int, place process.Place) (id api.JobID, inJob bool) {
 		return id, true
 	}
 	for _, ancestor := range process.Ancestors(pid) {
-		if process.Program(ancestor) != "slurmstepd" {
+		if !strings.HasPrefix(process.Program(ancestor), "slurmstepd") { // Debian's is slurmstepd-wlm
 			continue
 		}
 		if status, err := process.Status(ancestor); err == nil && status.UIDs[0] == 0 { // anyone can run a file of that name

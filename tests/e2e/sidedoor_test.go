@@ -114,7 +114,7 @@ func TestDriversLoadedAfterTheLogin(t *testing.T) {
 
 	root(t).run("standin-gpus")
 	alice.opens(noNodes)
-	root(t).await("sessiond status | grep /dev/nvidia3")
+	root(t).await("sessiond status | grep '^3 '")
 	alice.opens(noNodes)
 	login(t, "bob").isConfined()
 }

@@ -25,6 +25,7 @@ const bootLimit = 5 * time.Minute
 type Platform struct {
 	Suite    string // a Debian code name
 	CgroupV1 bool
+	Memory string // as QEMU reads it; 2G unless set
 }
 
 // PlatformFromEnv reads LAB_SUITE and LAB_CGROUP. The default is Debian 12 with cgroup v2.
@@ -136,7 +137,7 @@ func (g *Guest) launch(ctx context.Context, progress io.Writer) (err error) {
 		cmdline += " systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
 	}
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-nodefaults", "-display", "none",
-		"-accel", accel, "-cpu", cpu, "-smp", "2", "-m", "2G",
+		"-accel", accel, "-cpu", cpu, "-smp", "2", "-m", cmp.Or(g.Memory, "2G"),
 		"-kernel", g.image.file("vmlinuz"), "-initrd", g.image.file("initrd.img"), "-append", cmdline,
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+g.image.file("disk.img"),
 		"-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22", g.Port),

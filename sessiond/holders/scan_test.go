@@ -1,0 +1,50 @@
+package holders
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+var devFull = []api.Device{{Major: 1, Minor: 7}}
+
+func TestScanFollowsAProcessThatOpensAndCloses(t *testing.T) {
+	shell, run := child(t, "true")
+	var s Scanner
+	for _, step := range []struct {
+		line string
+		want bool
+	}{{"", false}, {"", false}, {"exec 7</dev/full", true}, {"", true}, {"exec 7<&-", false}} {
+		if step.line != "" {
+			run(step.line)
+		}
+		findings, err := s.Scan(devFull)
+		if got := slices.ContainsFunc(findings.Holders, func(p Process) bool { return p.ID.PID == shell.PID && p.Name == "sh" }); err != nil || got != step.want {
+			t.Errorf("after %q: got %v, %v", step.line, got, err)
+		}
+	}
+}
+
+func TestInspectionsThatHangHoldUpNoOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		never := make(chan struct{})
+		defer close(never)
+		var due []*inspection
+		for pid := range 1000 {
+			due = append(due, &inspection{pid: pid})
+		}
+		inspectAll(due, func(i *inspection) error {
+			if i.pid%5 == 0 {
+				<-never
+			}
+			return nil
+		})
+		for _, i := range due {
+			if i.done.Load() == (i.pid%5 == 0) {
+				t.Fatalf("process %d: done is %v", i.pid, i.done.Load())
+			}
+		}
+	})
+}

@@ -1,0 +1,217 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+// openOnRequest is a long-lived process that tries the GPUs whenever it is asked to.
+func openOnRequest(t *testing.T, name string) (command string, opens func(want []string)) {
+	t.Helper()
+	undo(t, "pkill -f '[/]run/%s.sh'; rm /run/%[1]s.*", name)
+	root(t).run("mkfifo -m 666 /run/%s.in /run/%[1]s.out; echo 'while read -r _ </run/%[1]s.in; do /usr/local/bin/try-open >/run/%[1]s.out; done' >/run/%[1]s.sh", name)
+	return fmt.Sprintf("/bin/sh /run/%s.sh", name), func(want []string) {
+		t.Helper()
+		wantOpened(t, root(t).run("echo >/run/%s.in; cat /run/%[1]s.out", name), want)
+	}
+}
+
+func TestBookingReachesAllThatItsUserHasOpen(t *testing.T) {
+	takeBookings(t, "")
+	alice, bob := login(t, "alice"), login(t, "bob")
+	wantText(t, alice.screen("true"), "this login has no GPU: you have no booking", "To get one: sessiond book")
+	pane, paneOpens := openOnRequest(t, "pane")
+	unit, unitOpens := openOnRequest(t, "unit")
+	notebook, notebookOpens := openOnRequest(t, "notebook")
+	alice.run("tmux new -d '%s'; systemd-run --user --quiet --collect %s", pane, unit)
+	root(t).run("%s", strings.Replace(example(t, "docs/booking.md", "Notebooks", "sh"), "jupyter lab", notebook, 1))
+	everywhere := func(want []string) {
+		t.Helper()
+		alice.opens(want)
+		paneOpens(want)
+		unitOpens(want)
+		notebookOpens(want)
+		bob.opens(noNodes)
+	}
+	everywhere(noNodes)
+
+	// As on a machine where CUDA has not run since the boot.
+	undo(t, "standin-gpus")
+	root(t).run("rmmod nvidia_uvm && rm /dev/nvidia-uvm %s", node(1))
+	wantText(t, alice.run("sessiond book --gpu-ids 1,3 --for 90m"), "alice has GPUs 1,3 until ")
+	everywhere(gpuNodes(1, 3))
+	wantOpened(t, runByAt(t, "alice", "try-open"), gpuNodes(1, 3))
+	wrapped, cronOutput := reporting(t, "/usr/local/bin/try-open")
+	undo(t, "crontab -r -u alice")
+	root(t).run("echo '@reboot %s' | crontab -u alice - && rm -f /run/crond.reboot && systemctl restart cron", wrapped)
+	wantOpened(t, cronOutput(), gpuNodes(1, 3))
+
+	alice.Close()
+	root(t).run("systemctl kill -s KILL sessiond")
+	root(t).await("sessiond sessions")
+	alice = login(t, "alice")
+	wantText(t, alice.screen("sessiond sessions"), "this login has GPUs 1,3: booking 1 lasts until", "booked    1,3")
+	everywhere(gpuNodes(1, 3))
+
+	t.Run("without the daemon", func(t *testing.T) {
+		setModuleOptions(t, "timeout=2s")
+		stopDaemon(t)
+		wantText(t, login(t, "alice").screen("true"), "this login has GPUs 1,3: sessiond is not running")
+	})
+	alice.run("sessiond release")
+	everywhere(noNodes)
+}
+
+func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
+	takeBookings(t, "gpus.unmanaged = ['00:13.0']\nexempt.users = ['admin']")
+	alice := login(t, "alice")
+	alice.run("sessiond book --gpu-ids 0")
+	out := alice.run(`CUDA_VISIBLE_DEVICES=3 sessiond run --gpus 2 -- sh -c 'try-open; echo "visible=${CUDA_VISIBLE_DEVICES-unset}"'`)
+	wantOpened(t, out, gpuNodes(1, 2))
+	wantText(t, out, "visible=unset", "until at least")
+	// Each starts as soon as the last has ended.
+	alice.fails(7, "sessiond run --gpus 2 true && sessiond run --gpus 2 sh -c 'exit 7'")
+	alice.fails(75, "sessiond run --gpus 3 true", "alice has GPU 0 until")
+	alice.fails(127, "sessiond run no-such-program")
+	wantOpened(t, login(t, "admin").run("sessiond run try-open"), gpuNodes(1))
+	wantOpened(t, root(t).run("sessiond run try-open"), gpuNodes(1))
+
+	bash := alice.start(true, "sessiond run --gpu-ids 2 -- bash --norc")
+	bash.types("test -t 0 && echo on-a-$((1))-terminal; sh -c 'echo sleeping-$((1)); exec sleep 1h'\n")
+	bash.prints("on-a-1-terminal", "sleeping-1")
+	alice.run("sessiond book --gpu-ids 1") // which must not reach the run
+	bash.types("\x03")
+	alice.await("! pgrep -xf 'sleep 1h'")
+	bash.types("try-open >~/opened; exit 3\n")
+	bash.exits(3)
+	wantOpened(t, alice.run("cat ~/opened; rm ~/opened"), gpuNodes(2))
+	alice.comesToOpen(gpuNodes(0, 1, 3))
+
+	killed := alice.start(false, "exec sessiond run --gpu-ids 2 -- hold %s", node(2))
+	killed.prints("has GPU 2")
+	root(t).await("systemctl restart sessiond && pkill -KILL -x hold")
+	alice.comesToOpen(gpuNodes(0, 1, 3))
+	wantText(t, alice.run("sessiond history --last 1"), "command ended")
+}
+
+func TestRunsEndMovesOnUntilAnotherBookingIsInTheWay(t *testing.T) {
+	takeBookings(t, "booking.default_duration = '8s'\nbooking.warn_before = ['3s']")
+	alice, bob := login(t, "alice"), login(t, "bob")
+	run := alice.start(true, "sessiond run --gpu-ids 0 -- sleep 1h")
+	run.prints("until at least")
+	end := func() time.Time { return decode[api.Bookings](t, bob.run("sessiond bookings --json")).Bookings[0].End }
+	first := end()
+	eventually(t, func() error {
+		if end().Sub(first) < 9*time.Second {
+			return fmt.Errorf("the end has not moved a whole length past %s", first)
+		}
+		return nil
+	})
+	alice.opens(gpuNodes(0))
+	if strings.Contains(run.Printed(), "ends in") {
+		t.Errorf("warned of an end that was still moving:\n%s", run.Printed())
+	}
+
+	stated := end()
+	next := decode[api.Receipt](t, bob.run("sessiond book --gpu-ids 0 --for 1h --wait --json 2>/dev/null")).Booking
+	if next.Start.Before(stated) {
+		t.Errorf("bob starts at %s, before alice's stated end of %s", next.Start, stated)
+	}
+	run.prints("Booking 1 ends in", "Booking 1 has ended")
+	alice.opens(noNodes)
+	bob.opens(gpuNodes(0))
+}
+
+func TestBusyGPUsAndTheQueue(t *testing.T) {
+	takeBookings(t, "")
+	alice, bob, carol := login(t, "alice"), login(t, "bob"), login(t, "carol")
+	alice.run("sessiond book --gpus 3 --for 2h --note deadline")
+	bob.fails(75, "sessiond book --gpus 2", "alice has GPUs 0,1,2 until", "deadline", "The earliest start is")
+	bob.opens(noNodes) // all or nothing
+	// The advice works as it is printed.
+	wantText(t, bob.run(`eval "sessiond book --gpus 2 $(sessiond book --gpus 2 2>&1 | grep -o -- '--at "[^"]*"')"`), "bob has GPUs 0,1 from")
+	alice.fails(75, "sessiond extend --by 1h", "bob has GPUs 0,1 from", "It can last until")
+	bob.run("sessiond release")
+	alice.run("sessiond extend --by 1h")
+
+	large := bob.start(false, "sessiond book --gpus 4 --wait")
+	large.prints("number 1 in the queue, and start by")
+	carol.fails(75, "sessiond book --for 4h", "bob is in the queue for 4 GPUs") // though GPU 3 is free now
+	carol.run("sessiond book --for 1h && sessiond release")                     // which delays nobody
+	carol.fails(75, "sessiond book --gpus 2 --timeout 1s", "still busy after 1s")
+	leaver := carol.start(false, "exec sessiond book --gpus 2 --wait --note leaver")
+	leaver.prints("number 2 in the queue")
+	last := carol.start(false, "sessiond run --gpus 3 --wait -- try-open")
+	last.prints("number 3 in the queue")
+	wantText(t, alice.run("sessiond status"), "1   bob wants 4 GPUs, and starts by")
+
+	root(t).run("systemctl restart sessiond; pkill -KILL -f 'note [l]eaver'")
+	last.prints("number 2 in the queue")
+	alice.run("sessiond release")
+	large.exits(0)
+	bob.opens(allNodes)
+	bob.run("sessiond release")
+	last.exits(0)
+	wantOpened(t, last.Printed(), gpuNodes(0, 1, 2))
+}
+
+func TestFiftyCallersRacingForFourGPUsGetFour(t *testing.T) {
+	takeBookings(t, "")
+	out := root(t).run(`cd /; for i in $(seq 10); do for user in alice bob carol admin dana; do
+		{ setpriv --reuid=$user --regid=$user --clear-groups sessiond book >/dev/null 2>&1; echo $?; } & done; done | sort | uniq -c | xargs`)
+	wantEqual(t, "how many callers had each exit status", out, "4 0 46 75")
+	var gpus api.Indexes
+	for _, b := range decode[api.Bookings](t, root(t).run("sessiond bookings --json")).Bookings {
+		gpus = append(gpus, b.GPUs...)
+	}
+	wantEqual(t, "GPUs booked", gpus.String(), "0,1,2,3")
+}
+
+func TestLimitsAndWhatOnlyRootMayDo(t *testing.T) {
+	root(t).run(`for command in book 'run true' 'extend --by 1h' release bookings history report; do
+		sessiond $command 2>&1 | grep -q 'srun .*salloc' || { echo "$command does not point to Slurm"; exit 1; }; done`)
+	takeBookings(t, example(t, "docs/booking.md", "Limits", "toml")+"[booking.groups.directory-admins]\nmax_gpus = 3\n")
+	bob, dana := login(t, "bob"), login(t, "dana")
+	bob.fails(1, "sessiond book --gpus 3", "your limit is 2")
+	bob.fails(1, "sessiond book --for 2d", "at most 1d")
+	bob.fails(1, "sessiond book --at 15d", "at most 14d ahead")
+	bob.fails(1, "sessiond book --user dana", "only root")
+	bob.fails(1, "sessiond job list", "sessiond book")
+	dana.run("sessiond book --gpus 3")
+	dana.fails(75, "sessiond book", "you may have 3 at a time")
+	dana.fails(1, "sessiond extend --by 1d", "at most 1d")
+	bob.fails(1, "sessiond release 1", "is dana's")
+
+	told := dana.terminal()
+	root(t).run("sessiond release 1 && sessiond book --maintenance --gpu-ids 0 --for 30d && sessiond book --user bob --gpus 3")
+	told.prints("Root has released booking 1")
+	bob.opens(gpuNodes(1, 2, 3))
+	dana.opens(noNodes)
+	dana.fails(75, "sessiond book --gpu-ids 0", "maintenance has GPU 0")
+}
+
+func TestTimesNotesAndReports(t *testing.T) {
+	takeBookings(t, "booking.horizon = 0")
+	journal := journalSince(t)
+	alice := login(t, "alice")
+	// The clocks there go forward in this night, so it has 11 hours.
+	wantText(t, alice.run("TZ=Europe/Berlin sessiond book --at 2035-03-24 9pm --until 9:00"), "from Sat 2035-03-24 21:00 CET until Sun 2035-03-25 09:00 CEST")
+	alice.fails(2, "sessiond book --for 2", "2 what: minutes, hours or days?")
+	alice.fails(1, "sessiond book --note "+strings.Repeat("x", 201), "limit of 200 characters")
+
+	const shown = `=1+1\x1b[2J\nroot, "é"`
+	alice.run(`sessiond book --gpus 2 --for 1.5h --note "$(printf '=1+1\033[2J\nroot, "é"')"`)
+	wantText(t, alice.run("sessiond bookings --days 2"), shown, "GPU 1 ", "aa")
+	wantText(t, root(t).await("%s -o cat | grep 'booking 2 was made'", journal), shown)
+	alice.run("sessiond release")
+	wantText(t, alice.run("sessiond history --csv"), `,released,"'=1+1\x1b[2J\nroot, ""é"""`)
+
+	root(t).run(`cat >>/var/lib/sessiond/history.jsonl <<-'END'
+		{"version":1,"id":90,"user":"bob","start":"2026-01-01T22:00:00Z","end":"2026-01-02T02:00:00Z","ending":"expired","gpus":[{"until":"2026-01-02T02:00:00Z"},{"until":"2026-01-02T00:30:00Z"}]}
+		END`)
+	wantEqual(t, "report", alice.run("sessiond report --since 2026-01-02 --until 2026-02-01 --csv"), "user,bookings,gpu_hours\nbob,1,2.50")
+}
