@@ -2,55 +2,103 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBEXECDIR ?= $(PREFIX)/libexec/sessiond
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+DATADIR ?= $(PREFIX)/share
+ZSHDIR ?= $(DATADIR)/zsh/site-functions
 # PAM and the bus look in the distribution's directories, whatever PREFIX is.
 PAMDIR ?= $(realpath $(dir $(firstword $(wildcard \
 	/usr/lib/*/security/pam_permit.so /lib/*/security/pam_permit.so /usr/lib*/security/pam_permit.so))))
 DBUSDIR ?= $(if $(filter /usr,$(PREFIX)),/usr/share,/etc)/dbus-1/system.d
 
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unreleased)
+# Before the first tag, the count of commits is what makes a later package an upgrade.
+VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v*' 2>/dev/null | tr - +)),0.0.$(shell git rev-list --count HEAD 2>/dev/null || echo 0))
 BUILD := .build
 SOURCES := go.mod go.sum Makefile $(shell find cmd etc pam sessiond -type f ! -name '*_test.go' ! -path '*/testdata/*')
 # cgo gives os/user NSS, and so LDAP's and SSSD's accounts.
 GO_BUILD := CGO_ENABLED=1 go build -trimpath -buildvcs=false
 E2E := go test -count=1 -timeout=80m -v ./tests/e2e
+MANUALS := sessiond.1 sessiond-policy.5 pam_sessiond.8
+NFPM_VERSION := v2.48.0
+NFPM := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpu-sessiond/nfpm-$(NFPM_VERSION)/nfpm
 
-.PHONY: all install uninstall clean build-deps lab-deps demo test test-unit test-e2e test-matrix bench
+.PHONY: all install uninstall deb rpm nfpm clean build-deps lab-deps test-deps demo test test-unit test-e2e test-matrix bench
+.DELETE_ON_ERROR:
 
-all: $(BUILD)/sessiond $(BUILD)/pam_sessiond.so
+all: $(BUILD)/sessiond $(BUILD)/pam_sessiond.so $(MANUALS:%=$(BUILD)/%.gz)
 
-$(BUILD)/sessiond: $(SOURCES)
+$(BUILD)/sessiond: $(SOURCES) $(BUILD)/version-$(VERSION)
 	$(GO_BUILD) -ldflags='-s -w -X main.version=$(VERSION)' -o $@ ./cmd/sessiond
 	@touch $@
+
+$(BUILD)/version-$(VERSION):
+	@mkdir -p $(BUILD) && rm -f $(BUILD)/version-* && touch $@
 
 $(BUILD)/pam_sessiond.so: $(SOURCES)
 	$(GO_BUILD) -buildmode=c-shared -ldflags="-s -w '-extldflags=-Wl,-T,$(CURDIR)/pam/late_start.ld'" -o $@ ./pam
 	@touch $@
 
+# Each man page is a page of docs/, under another heading and without its links.
+man = mkdir -p $(BUILD) && { printf '%s %s "" gpu-sessiond gpu-sessiond\n===\n\n\# NAME\n%s - %s\n\n\# DESCRIPTION\n' \
+	$(subst ., ,$(basename $(@F))) $(basename $(basename $(@F))) '$(1)'; sed -E '1d; s/\[([^]]*)\]\([^)]*\)/\1/g' $<; } >$@.md && \
+	go tool go-md2man -in $@.md -out $(basename $@) && gzip -9nf $(basename $@)
+
+$(BUILD)/sessiond.1.gz: docs/commands.md
+	$(call man,give each login the GPUs of its job or its booking)
+$(BUILD)/sessiond-policy.5.gz: docs/policy.md
+	$(call man,the policy file of gpu-sessiond)
+$(BUILD)/pam_sessiond.8.gz: docs/pam.md
+	$(call man,PAM module that keeps a login to its own GPUs)
+
+INSTALLED := $(BINDIR)/sessiond $(PAMDIR)/pam_sessiond.so $(UNITDIR)/sessiond.service $(DBUSDIR)/io.gpusessiond.Manager1.conf \
+	$(LIBEXECDIR)/task-prolog $(LIBEXECDIR)/task-prolog-uuids $(DATADIR)/sessiond/policy.toml \
+	$(foreach page,$(MANUALS),$(DATADIR)/man/man$(subst .,,$(suffix $(page)))/$(page).gz) \
+	$(DATADIR)/bash-completion/completions/sessiond $(DATADIR)/fish/vendor_completions.d/sessiond.fish $(ZSHDIR)/_sessiond
+
+# put renames a file into its place, so that no login finds it missing or half written.
+put = install -D -m $(1) $(2) '$(DESTDIR)$(3).new' && mv -f '$(DESTDIR)$(3).new' '$(DESTDIR)$(3)'
+
 install: all
 	@test -n '$(PAMDIR)' || { echo "PAM's module directory was not found; set PAMDIR" >&2; exit 1; }
-	install -D -m 755 $(BUILD)/sessiond '$(DESTDIR)$(BINDIR)/sessiond'
-	install -D -m 644 $(BUILD)/pam_sessiond.so '$(DESTDIR)$(PAMDIR)/pam_sessiond.so'
-	install -D -m 644 etc/io.gpusessiond.Manager1.conf '$(DESTDIR)$(DBUSDIR)/io.gpusessiond.Manager1.conf'
-	sed 's|@BINDIR@|$(BINDIR)|' etc/sessiond.service.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/sessiond.service'
-	sed 's|@BINDIR@|$(BINDIR)|' etc/task-prolog.in | install -D -m 755 /dev/stdin '$(DESTDIR)$(LIBEXECDIR)/task-prolog'
+	$(call put,755,$(BUILD)/sessiond,$(BINDIR)/sessiond)
+	$(call put,644,$(BUILD)/pam_sessiond.so,$(PAMDIR)/pam_sessiond.so)
+	$(call put,644,etc/io.gpusessiond.Manager1.conf,$(DBUSDIR)/io.gpusessiond.Manager1.conf)
+	sed 's|@BINDIR@|$(BINDIR)|' etc/sessiond.service.in | $(call put,644,/dev/stdin,$(UNITDIR)/sessiond.service)
+	sed 's|@BINDIR@|$(BINDIR)|' etc/task-prolog.in | $(call put,755,/dev/stdin,$(LIBEXECDIR)/task-prolog)
 	ln -sf task-prolog '$(DESTDIR)$(LIBEXECDIR)/task-prolog-uuids'
+	$(call put,644,etc/policy.toml,$(DATADIR)/sessiond/policy.toml)
+	for page in $(MANUALS); do install -D -m 644 -t '$(DESTDIR)$(DATADIR)'/man/man$${page##*.} $(BUILD)/$$page.gz || exit; done
+	$(BUILD)/sessiond completion bash | $(call put,644,/dev/stdin,$(DATADIR)/bash-completion/completions/sessiond)
+	$(BUILD)/sessiond completion fish | $(call put,644,/dev/stdin,$(DATADIR)/fish/vendor_completions.d/sessiond.fish)
+	$(BUILD)/sessiond completion zsh | $(call put,644,/dev/stdin,$(ZSHDIR)/_sessiond)
+	[ -n '$(DESTDIR)' ] || sh etc/packaging/postinstall.sh make '$(DATADIR)'
 
 uninstall:
 	@if grep -qs '^[^#]*pam_sessiond\.so' '$(DESTDIR)'/etc/pam.d/*; then \
 		echo "PAM still uses the module, and only root could log in without it. First run: sessiond disable" >&2; exit 1; fi
-	rm -f '$(DESTDIR)$(BINDIR)/sessiond' '$(DESTDIR)$(PAMDIR)/pam_sessiond.so' '$(DESTDIR)$(UNITDIR)/sessiond.service' \
-		'$(DESTDIR)$(DBUSDIR)/io.gpusessiond.Manager1.conf' \
-		'$(DESTDIR)$(LIBEXECDIR)/task-prolog' '$(DESTDIR)$(LIBEXECDIR)/task-prolog-uuids'
-	[ ! -d '$(DESTDIR)$(LIBEXECDIR)' ] || rmdir --ignore-fail-on-non-empty '$(DESTDIR)$(LIBEXECDIR)'
+	rm -f $(INSTALLED:%='$(DESTDIR)%')
+	for dir in '$(DESTDIR)$(LIBEXECDIR)' '$(DESTDIR)$(DATADIR)/sessiond'; do [ ! -d "$$dir" ] || rmdir --ignore-fail-on-non-empty "$$dir"; done
+
+DIST ?= dist
+deb: LAYOUT = PAMDIR=/usr/lib/$(shell $(CC) -print-multiarch | grep . || echo $$(uname -m)-linux-gnu)/security ZSHDIR=/usr/share/zsh/vendor-completions
+rpm: LAYOUT = PAMDIR=/usr/lib64/security
+deb rpm: all $(NFPM)
+	rm -rf $(BUILD)/$@ && mkdir -p '$(DIST)'
+	umask 022 && $(MAKE) install DESTDIR=$(BUILD)/$@ PREFIX=/usr $(LAYOUT) && VERSION=$(VERSION) etc/packaging/pack.sh $(NFPM) $@ $(BUILD)/$@ '$(DIST)'
+
+nfpm: $(NFPM)
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) dist
 
 build-deps:
-	@tests/install-deps.sh gcc libc6-dev libpam0g-dev
+	@tests/install-deps.sh gcc libc6-dev libpam0g-dev binutils
 
 lab-deps: build-deps
 	@tests/install-deps.sh qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs openssh-client rsync
+
+test-deps: lab-deps nfpm
+	@tests/install-deps.sh lintian rpm
 
 demo: lab-deps
 	go run ./tests/demo
@@ -60,10 +108,10 @@ test: test-unit test-e2e
 test-unit: build-deps
 	go test $$(go list ./... | grep -v /tests/e2e)
 
-test-e2e: lab-deps
+test-e2e: test-deps
 	$(E2E)
 
-test-matrix: lab-deps
+test-matrix: test-deps
 	LAB_SUITE=bookworm LAB_CGROUP=v2 $(E2E)
 	LAB_SUITE=bookworm LAB_CGROUP=v1 $(E2E)
 	LAB_SUITE=trixie LAB_CGROUP=v2 $(E2E)

@@ -69,13 +69,13 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 	if err != nil {
 		placement.Reason += fmt.Sprintf(", and its last policy is lost (%v)", err)
 	}
-	placement.Granted = fallback.Granted(login.UID, time.Now())
+	placement.Audit, placement.Granted = fallback.Audit, fallback.Granted(login.UID, time.Now())
 	exempt, _ := fallback.Exempt.Exempts(ctx, login.UID)
 	switch bars := fallback.Bars(login, time.Now()); {
 	case exempt:
 		placement.Outcome = api.Exempt
 	case bars != "":
-		return api.Placement{Outcome: api.Refused, Reason: bars}
+		return api.Placement{Outcome: api.Refused, Audit: fallback.Audit, Reason: bars}
 	case slices.Contains(fallback.NeedJob, login.Service):
 		placement.Outcome = api.Refused
 		placement.Reason += ", so your jobs cannot be checked"
@@ -89,7 +89,7 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 func proven(placement api.Placement, open []api.Device, probeErr error) api.Placement {
 	var doubt string
 	switch {
-	case placement.Outcome == api.Exempt || placement.Outcome == api.Refused:
+	case placement.Audit || placement.Outcome == api.Exempt || placement.Outcome == api.Refused:
 		return placement
 	case probeErr != nil:
 		doubt = fmt.Sprintf("it cannot be proven which GPUs this login may open (%v)", probeErr)

@@ -48,6 +48,9 @@ func openSession(pamh *C.pam_handle_t, flags, argc C.int, argv **C.char, uid C.u
 		pam.log(C.LOG_DEBUG, fmt.Sprintf("decided in %s: %s", time.Since(started), api.Encode(decision)))
 	}
 
+	if decision.Placement.Audit {
+		return C.PAM_SUCCESS
+	}
 	if decision.Placement.Outcome == api.Refused {
 		pam.tell(C.PAM_ERROR_MSG, decision.Message("login")...)
 		return C.PAM_SESSION_ERR

@@ -13,10 +13,8 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/daemon"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/setup"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/trial"
 )
-
-// version is set by the Makefile.
-var version = "unreleased"
 
 const (
 	exitFailed = 1
@@ -61,17 +59,21 @@ func rootCommand() *cobra.Command {
 		group("policy", "Reload, check or show the policy", reloadCommand(), checkCommand(), showCommand()),
 		group("job", "See your jobs, and choose which one your logins join", jobListCommand(), jobUseCommand()),
 		group("slurm", "Commands that Slurm runs", taskPrologCommand()),
-		plain("enable", "Close the GPUs: lay the floor, start the daemon and add the PAM lines",
-			func(ctx context.Context) error { return setup.Enable(ctx, os.Stdout) }),
+		enableCommand(), doctorCommand(),
 		plain("disable", "Undo enable, and open the GPUs to all",
 			func(ctx context.Context) error { return setup.Disable(ctx, os.Stdout) }),
 		plain("daemon", "Run the daemon (systemd does this)", daemon.Run),
-		&cobra.Command{Use: daemon.TetherCommand, Hidden: true, RunE: action(func(context.Context, []string) error { return daemon.Tether() })},
-		&cobra.Command{Use: daemon.ProbeCommand, Hidden: true, Args: cobra.MinimumNArgs(1), RunE: action(func(_ context.Context, args []string) error {
-			return daemon.Probe(args[0], args[1:])
-		})},
+		hidden(daemon.TetherCommand, 0, func(context.Context, []string) error { return daemon.Tether() }),
+		hidden(daemon.ProbeCommand, 1, func(_ context.Context, args []string) error { return daemon.Probe(args[0], args[1:]) }),
+		hidden(trial.Command, 0, func(ctx context.Context, _ []string) error { return trial.Serve(ctx) }),
+		hidden(trial.OpenCommand, 1, func(_ context.Context, nodes []string) error { trial.Open(nodes); return nil }),
 	)
 	return root
+}
+
+// hidden is a command that the product runs itself.
+func hidden(name string, leastArgs int, run func(context.Context, []string) error) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, Args: cobra.MinimumNArgs(leastArgs), RunE: action(run)}
 }
 
 // group is a command that only holds others.

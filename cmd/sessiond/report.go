@@ -82,16 +82,3 @@ func printWarnings(out io.Writer, warnings []string) {
 		fmt.Fprintln(out, "warning:", warning)
 	}
 }
-
-type versionReport struct {
-	Version int    `json:"version"`
-	Release string `json:"release"`
-}
-
-func versionCommand() *cobra.Command {
-	return report("version", "Print the version",
-		func(context.Context, []string) (versionReport, error) {
-			return versionReport{api.ReportVersion, version}, nil
-		},
-		func(out io.Writer, v versionReport) { fmt.Fprintln(out, "gpu-sessiond", v.Release) })
-}

@@ -16,6 +16,7 @@ const FallbackVersion = 1
 type Fallback struct {
 	Version int      `json:"version"`
 	Mode    string   `json:"mode,omitempty"`
+	Audit   bool     `json:"audit,omitempty"`
 	Exempt  Accounts `json:"exempt"`
 	NeedJob []string `json:"need_job"` // PAM services whose logins are refused without a job
 	Grants  []Grant  `json:"grants,omitempty"`

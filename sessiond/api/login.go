@@ -62,6 +62,7 @@ const (
 // Placement is the daemon's answer for a login.
 type Placement struct {
 	Outcome Outcome  `json:"outcome"`
+	Audit   bool     `json:"audit,omitempty"` // nothing was done: Outcome is what would have been
 	Job     JobID    `json:"job,omitempty"`
 	Scope   string   `json:"scope,omitempty"`
 	Reason  string   `json:"reason,omitempty"`
@@ -84,7 +85,7 @@ type Decision struct {
 // GPUs returns the GPUs that the login may open.
 func (d Decision) GPUs() Indexes {
 	indexes := Indexes{}
-	if d.Placement.Outcome == Refused {
+	if d.Placement.Outcome == Refused && !d.Placement.Audit {
 		return indexes
 	}
 	for _, gpu := range d.Placement.GPUs {
@@ -132,9 +133,16 @@ func (d Decision) JournalEntry() (string, map[string]string) {
 		"SESSIOND_REASON":   p.Reason,
 	}
 	message := fmt.Sprintf("%s (%s): %s", d.Login.User, d.Login.Service, p.Outcome)
+	if p.Audit {
+		fields["SESSIOND_AUDIT"] = "1"
+		message = fmt.Sprintf("%s (%s): would be %s", d.Login.User, d.Login.Service, p.Outcome)
+	}
 	if p.Outcome == Adopted {
 		fields["SESSIOND_JOB"] = p.Job.String()
-		message += fmt.Sprintf(" into job %d with %s", p.Job, d.GPUs().Phrase())
+		message += fmt.Sprintf(" into job %d", p.Job)
+	}
+	if p.Outcome == Adopted && !p.Audit {
+		message += " with " + d.GPUs().Phrase()
 	}
 	if p.Reason != "" {
 		message += ": " + p.Reason

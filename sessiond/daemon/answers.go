@@ -80,7 +80,7 @@ func (d *daemon) jobClaims(ctx context.Context, v *view) (claims []jobClaim, com
 		return nil, true
 	}
 	found := d.findJobs(ctx, v, 0)
-	complete = found.err == nil && found.silent == nil && found.node.HasExternSteps()
+	complete = found.err == nil && found.silent == nil && found.node.Conf.HasExternSteps()
 	d.asked.mu.Lock()
 	defer d.asked.mu.Unlock()
 	known := map[slurm.Job]api.Indexes{}

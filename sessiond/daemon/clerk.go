@@ -28,8 +28,8 @@ type watch struct {
 	toldWaiting bool
 }
 
-// tick lets time pass. It runs each second.
-func (d *daemon) tick(ctx context.Context) {
+// tick lets time pass, and returns how long it is until it must again.
+func (d *daemon) tick(ctx context.Context) time.Duration {
 	d.reconciling.Lock()
 	defer d.reconciling.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
@@ -38,12 +38,16 @@ func (d *daemon) tick(ctx context.Context) {
 
 	v, now := d.view.Load(), time.Now()
 	pending := v.inForce().Select(func(b booking.Booking) bool { return b.State == api.Pending })
-	if due := now.Sub(d.clerk.patrolled) > time.Duration(v.policy.Strays.Interval)-surveyInterval/2; due || pending != nil || d.reaper.Due(now) {
+	if due := now.Sub(d.clerk.patrolled) > time.Duration(v.policy.Strays.Interval)-tickInterval/2; due || pending != nil || d.reaper.Due(now) {
 		_, _ = d.patrol(ctx) // the status shows a scan that fails
 	}
 	if _, exclusive := v.inForce().Exclusive(); exclusive { // for those who have logged in since
 		d.retryAfter(d.throttle(ctx, d.view.Load()))
 	}
+	if len(v.inForce().Bookings) > 0 || v.saveErr != nil || d.reaper.Due(now.Add(restInterval)) {
+		return tickInterval
+	}
+	return time.Until(d.clerk.patrolled.Add(time.Duration(v.policy.Strays.Interval)))
 }
 
 func (d *daemon) ground(v *view) booking.Ground {
@@ -52,7 +56,7 @@ func (d *daemon) ground(v *view) booking.Ground {
 		Ended: process.ID.Ended, WarnBefore: v.policy.Booking.WarnBefore,
 	}
 	for _, verdict := range d.seen.Load().verdicts {
-		if verdict.Standing != api.Service {
+		if verdict.Standing != api.Service && v.policy.Enforce { // else anyone may hold anything
 			g.Holds = append(g.Holds, booking.Hold{GPU: verdict.Card, UID: verdict.UID})
 		}
 	}
@@ -156,7 +160,7 @@ func (d *daemon) handOver(ctx context.Context) {
 		if mayPromise {
 			c.Dodge(g)
 		}
-		c.HandOver(g, func(uid api.UID) bool { return uid == 0 || d.gate.Knows(uid) })
+		c.HandOver(g, func(uid api.UID) bool { return uid == 0 || !v.policy.Enforce || d.gate.Knows(uid) })
 		for _, id := range idle {
 			c.End(id, g.Now, booking.Idle)
 			d.clerk.shaken = true

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -22,11 +21,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 )
 
-const (
-	surveyInterval = time.Second
-	retryInterval  = 10 * time.Second
-	logind         = "org.freedesktop.login1"
-)
+const logind = "org.freedesktop.login1"
 
 type daemon struct {
 	bus     *dbus.Conn
@@ -38,6 +33,7 @@ type daemon struct {
 	scanner holders.Scanner
 	reaper  holders.Reaper
 	notices chan notice
+	woken   chan struct{} // when the view has changed
 	counts  *counts
 	asked   answers
 
@@ -80,7 +76,7 @@ func Run(ctx context.Context) error {
 		return err
 	}
 
-	d := &daemon{bus: bus, systemd: manager, gate: gate.New(manager), watcher: watcher{root: os.DirFS("/")}, notices: make(chan notice, maxNotices), counts: newCounts()}
+	d := &daemon{bus: bus, systemd: manager, gate: gate.New(manager), watcher: watcher{root: os.DirFS("/")}, notices: make(chan notice, maxNotices), counts: newCounts(), woken: make(chan struct{}, 1)}
 	go d.runNotifyCommands(ctx)
 	d.start(ctx)
 	if err := serve(ctx, bus, d); err != nil {
@@ -88,23 +84,9 @@ func Run(ctx context.Context) error {
 	}
 	d.tellSystemd(notify.SdNotifyReady)
 
-	surveys, retries := time.Tick(surveyInterval), time.Tick(retryInterval)
-	for bus.Connected() && manager.Connected() {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-hangups:
-			_ = d.reload(ctx) // it logs why
-		case <-newUsers:
-			d.admitNewUsers(ctx)
-		case <-surveys:
-			d.followDrivers(ctx, false)
-			d.tick(ctx)
-			d.tellSystemd(notify.SdNotifyWatchdog)
-		case <-retries:
-			d.followDrivers(ctx, d.health.Load().retry)
-			pruneRecords()
-		}
+	d.loop(ctx, hangups, newUsers)
+	if ctx.Err() != nil {
+		return nil
 	}
 	return errors.New("lost the system bus")
 }
@@ -120,10 +102,7 @@ func watchUsers(bus *dbus.Conn) (<-chan struct{}, error) {
 	go func() {
 		for signal := range signals {
 			if signal.Name == logind+".Manager.UserNew" {
-				select {
-				case coalesced <- struct{}{}:
-				default:
-				}
+				nudge(coalesced)
 			}
 		}
 	}()

@@ -18,6 +18,7 @@ import (
 func (d *daemon) throttle(ctx context.Context, v *view) error {
 	before := gate.Throttled()
 	b, exclusive := v.inForce().Exclusive()
+	exclusive = exclusive && v.policy.Enforce
 	var users []api.UID
 	var units []string
 	if exclusive {

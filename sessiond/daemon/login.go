@@ -37,7 +37,7 @@ func (d *daemon) placeLogin(ctx context.Context, login api.Login, p *process.Han
 			return api.Placement{}, err
 		}
 	}
-	placement.Scope, placement.GPUs = scope.Name, v.inventory.GPUs()
+	placement.Scope, placement.GPUs, placement.Audit = scope.Name, v.inventory.GPUs(), !v.policy.Enforce
 	return placement, nil
 }
 
@@ -61,6 +61,9 @@ func (d *daemon) confine(ctx context.Context, pid int, uid api.UID) (v *view, sc
 	if exempt, err = v.policy.Exempt.Exempts(lookup, uid); err != nil {
 		d.log.warnf("treating user %d as not exempt: %v", uid, err)
 	}
+	if !v.policy.Enforce {
+		return v, gate.Scope{}, exempt, nil
+	}
 	scope, err = d.gate.Place(ctx, pid, uid, v.rule(uid, exempt))
 	return v, scope, exempt, err
 }
@@ -82,6 +85,12 @@ func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, p *pr
 		return placement, nil
 	}
 
+	if !v.policy.Enforce {
+		if err := found.node.CheckGRES(v.inventory); err != nil {
+			placement = v.policy.AdoptionFailed(placement.Job, err)
+		}
+		return placement, nil
+	}
 	adopted, err := d.joinJob(ctx, v, found, placement.Job, p, scope)
 	if errors.Is(err, errAdrift) {
 		return api.Placement{}, err

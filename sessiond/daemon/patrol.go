@@ -28,6 +28,9 @@ func (d *daemon) patrol(ctx context.Context) ([]holders.Event, error) {
 	events := d.reaper.Pass(verdicts, v.policy.Strays, time.Now(), false)
 	seen.verdicts = d.reaper.Stamp(verdicts)
 	d.seen.Store(&seen)
+	if events != nil {
+		nudge(d.woken)
+	}
 	d.recordEvents(events)
 	d.announceWaits()
 	return events, nil
@@ -83,6 +86,9 @@ func (d *daemon) recordEvents(events []holders.Event) {
 	d.counts.kill(kills)
 	if err := keepKills(kills); err != nil {
 		d.log.warnf("%v", err)
+	}
+	if !d.view.Load().policy.Enforce {
+		return
 	}
 	for uid := range lines {
 		d.tell(notice{Event: "holder", UID: uid, PIDs: pids[uid]}, "%s", strings.Join(fewOf(lines[uid]), "\n"))

@@ -43,7 +43,7 @@ func (d *daemon) receipt(b booking.Booking) api.Receipt {
 	if b.Want.Exclusive && b.State != api.Ended && b.State != api.Queued {
 		receipt.Notes = []string{d.disturbances(v, b)}
 	}
-	if b.State == api.Active && b.UID != 0 && !d.gate.Knows(b.UID) {
+	if b.State == api.Active && b.UID != 0 && v.policy.Enforce && !d.gate.Knows(b.UID) {
 		receipt.Notes = append(receipt.Notes, "systemd has not opened the GPUs for you yet; sessiond keeps trying, and \"sessiond status\" says why.")
 	}
 	return receipt

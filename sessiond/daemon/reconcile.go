@@ -114,10 +114,11 @@ func (d *daemon) reconcile(ctx context.Context, next view) {
 	}
 	d.clerk.shaken = true
 
-	err := errors.Join(next.inventoryErr, next.inventory.MakeNodes(next.openCards()), d.publish(&next))
+	last, _ := api.ReadFallback(api.FallbackFile) // without one, it is for "sessiond enable" to lay the floor
+	err := errors.Join(next.inventoryErr, next.inventory.MakeNodes(next.openCards()), d.publish(&next), d.followEnforce(ctx, &next, last.Audit))
 	users, listErr := d.gate.Users(ctx)
 	err = errors.Join(err, listErr, d.setUsers(ctx, &next, append(users, next.bookers()...)))
-	unknownUnits, unitsErr := d.gate.ConfineUnits(ctx, next.policy.Login.ConfineUnits, next.unclaimedRule(), next.inventory)
+	unknownUnits, unitsErr := d.gate.ConfineUnits(ctx, next.confinedUnits(), next.unclaimedRule(), next.inventory)
 
 	var h health
 	if err = errors.Join(err, unitsErr, next.storeErr, d.throttle(ctx, &next)); err != nil {
@@ -134,6 +135,17 @@ func (d *daemon) reconcile(ctx context.Context, next view) {
 	d.report(&next, &h)
 }
 
+// followEnforce lifts every filter while the policy only audits, and lays the floor when that ends.
+func (d *daemon) followEnforce(ctx context.Context, v *view, wasAuditing bool) error {
+	switch {
+	case !v.policy.Enforce && gate.FloorIsLaid():
+		return d.gate.Lift(ctx, v.inventory)
+	case v.policy.Enforce && wasAuditing:
+		return errors.Join(gate.LayFloor(), d.systemd.ReloadContext(ctx))
+	}
+	return nil
+}
+
 func (d *daemon) takeInventory(v *view) (unmatched []string) {
 	v.inventory, v.inventoryErr = d.watcher.inventory()
 	v.inventory, unmatched = v.inventory.Unmanage(v.policy.GPUs.Unmanaged)
@@ -145,12 +157,16 @@ func (d *daemon) publish(next *view) error {
 	d.placing.Lock()
 	defer d.placing.Unlock()
 	d.view.Store(next)
+	nudge(d.woken)
 	err := gate.MakeProbeNodes(next.inventory.Select(true))
 	return errors.Join(err, writeDocument(api.FallbackFile, next.fallback()))
 }
 
 // setUsers gives each user their rule. One who cannot be looked up is not exempt.
 func (d *daemon) setUsers(ctx context.Context, v *view, users []api.UID) (err error) {
+	if !v.policy.Enforce {
+		return nil
+	}
 	users = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(users))), func(uid api.UID) bool { return uid == 0 })
 	lookups, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()

@@ -34,7 +34,7 @@ func (d *daemon) look(ctx context.Context) error {
 	v, next := d.view.Load(), sighting{at: time.Now()}
 	err := v.inventoryErr
 	if err == nil {
-		next.findings, err = d.scanner.Scan(nodesOf(v.inventory.Cards))
+		next.findings, err = d.scanner.Scan(v.inventory.Nodes())
 	}
 	if err != nil {
 		next = *d.seen.Load()
@@ -61,19 +61,11 @@ func (d *daemon) lookAgain(ctx context.Context) {
 func (d *daemon) judge(ctx context.Context, v *view, findings holders.Findings) []holders.Verdict {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	accounts := map[api.UID]holders.Account{}
 	jobs := sync.OnceValues(func() ([]jobClaim, bool) { return d.jobClaims(ctx, v) })
 	facts := holders.Facts{
 		Policy: v.policy, Cards: v.inventory.Cards, Calendar: v.inForce(),
-		Account: func(uid api.UID) holders.Account {
-			if _, asked := accounts[uid]; !asked {
-				name, nameErr := uid.LookUp(ctx)
-				exempt, exemptErr := v.policy.Exempt.Exempts(ctx, uid)
-				accounts[uid] = holders.Account{Name: name, Exempt: exempt, Known: nameErr == nil && exemptErr == nil}
-			}
-			return accounts[uid]
-		},
-		AtSeat: func(uid api.UID) bool { return d.atSeat(ctx, uid) },
+		Account: holders.LookUpAccounts(ctx, v.policy),
+		AtSeat:  func(uid api.UID) bool { return d.atSeat(ctx, uid) },
 		JobMayHave: func(card gpu.Card) bool {
 			claims, complete := jobs()
 			return !complete || slices.ContainsFunc(claims, func(job jobClaim) bool { return slices.Contains(job.gpus, card.Index) })

@@ -120,7 +120,9 @@ func (d *daemon) diagnose(v *view, seen *sighting) (problems, warnings []string)
 	if v.policyErr != nil {
 		problems = slices.Concat(strings.Split(v.policyErr.Error(), "\n"), []string{v.policyInForce()}, problems)
 	}
-	if !gate.FloorIsLaid() {
+	if !v.policy.Enforce {
+		warnings = append(warnings, "enforce = false: every GPU is open to all, and what would be done is only logged")
+	} else if !gate.FloorIsLaid() {
 		problems = append(problems, "the floor is missing; lay it with: sudo sessiond enable")
 	}
 	if v.saveErr != nil {
@@ -154,7 +156,7 @@ func (v *view) slurmWarnings() (warnings []string) {
 	switch {
 	case err != nil:
 		return append(warnings, "no login can join a job: "+err.Error())
-	case !node.HasExternSteps():
+	case !node.Conf.HasExternSteps():
 		return append(warnings, "no login can join a job: slurm.conf lacks PrologFlags=Contain")
 	}
 	return warnings

@@ -100,6 +100,13 @@ func (v *view) granting(cards []gpu.Card) gate.Rule {
 	return gate.Granting(v.inventory, cards, v.policy.GPUs.AllowControl)
 }
 
+func (v *view) confinedUnits() []string {
+	if !v.policy.Enforce {
+		return nil
+	}
+	return v.policy.Login.ConfineUnits
+}
+
 func (v *view) unclaimedRule() gate.Rule { return v.granting(v.inventory.Select(false)) }
 
 func (v *view) rule(uid api.UID, exempt bool) gate.Rule {

@@ -32,6 +32,14 @@ func settingDropIn(unit, setting string) string {
 // FloorIsLaid reports whether users' slices start with the GPUs closed.
 func FloorIsLaid() bool { return len(unitsWithFile(floorDropIn(allUsers))) > 0 }
 
+// FloorFile is the floor under users' slices.
+func FloorFile() string { return floorDropIn(allUsers) }
+
+// IsFloor reports whether a unit's DeviceAllow entries are exactly the floor.
+func IsFloor(devices []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(devices)), slices.Sorted(slices.Values(floor)))
+}
+
 // LayFloor closes the GPUs on each user's slice that starts after systemd's next reload.
 func LayFloor() error {
 	if err := writeFloor(rootSlice, nil); err != nil {
@@ -74,15 +82,26 @@ func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inve
 
 // Lift removes the floor and every rule, from running processes too.
 func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
-	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)), g.Throttle(ctx, nil, nil, 0))
+	err := g.Throttle(ctx, nil, nil, 0)
 	for _, unit := range ConfinedUnits() {
 		err = errors.Join(err, g.free(ctx, unit, inventory))
 	}
+	// A slice that starts meanwhile must not get the floor, and then keep it.
+	err = errors.Join(err, removeDropIn(floorDropIn(allUsers)), g.systemd.ReloadContext(ctx))
 	users, listErr := g.Users(ctx)
 	for _, uid := range users {
 		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)), removeDropIn(runtimeDropIn(sliceName(uid))))
 	}
-	return errors.Join(err, listErr, g.systemd.ReloadContext(ctx))
+	g.Forget()
+	return errors.Join(err, listErr, removeDropIn(floorDropIn(rootSlice)), g.systemd.ReloadContext(ctx))
+}
+
+// RemoveFloor is Lift for a system that is not running.
+func RemoveFloor() (err error) {
+	for _, unit := range unitsWithFile(floorDropIn("*")) {
+		err = errors.Join(err, removeDropIn(floorDropIn(unit)))
+	}
+	return err
 }
 
 func (g *Gate) free(ctx context.Context, unit string, inventory gpu.Inventory) error {

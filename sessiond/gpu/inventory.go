@@ -167,6 +167,14 @@ func (inv Inventory) GPUs() []api.GPU {
 	return gpus
 }
 
+// Nodes are the devices of all the cards.
+func (inv Inventory) Nodes() (nodes []api.Device) {
+	for _, card := range inv.Cards {
+		nodes = append(nodes, card.Nodes()...)
+	}
+	return nodes
+}
+
 // Select returns the cards that are managed, or those that are not.
 func (inv Inventory) Select(managed bool) []Card {
 	return slices.DeleteFunc(slices.Clone(inv.Cards), func(c Card) bool { return c.Managed != managed })

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -19,6 +20,19 @@ type Account struct {
 	Name   string
 	Exempt bool
 	Known  bool // else it cannot be told whether they are exempt
+}
+
+// LookUpAccounts returns a function that asks NSS once about each user.
+func LookUpAccounts(ctx context.Context, p policy.Policy) func(api.UID) Account {
+	accounts := map[api.UID]Account{}
+	return func(uid api.UID) Account {
+		if _, asked := accounts[uid]; !asked {
+			name, nameErr := uid.LookUp(ctx)
+			exempt, exemptErr := p.Exempt.Exempts(ctx, uid)
+			accounts[uid] = Account{Name: name, Exempt: exempt, Known: nameErr == nil && exemptErr == nil}
+		}
+		return accounts[uid]
+	}
 }
 
 // Facts is what holders are judged by. Its functions are called only where they would decide.
@@ -157,6 +171,9 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 		case !other.Managed && standing != api.Overrun:
 			return fmt.Sprintf("it also holds GPU %d, which is open to all", other.Index)
 		}
+	}
+	if !f.Policy.Enforce {
+		return "it would be ended, but enforce = false"
 	}
 	return ""
 }

@@ -129,9 +129,12 @@ func DecideBooked(uid api.UID, calendar booking.Calendar) api.Placement {
 	return placement
 }
 
+// WholeMachine is the middle of HasMachine.
+const WholeMachine = " has the whole machine until "
+
 // HasMachine says who has an exclusive booking, as a clause.
 func HasMachine(b booking.Booking) string {
-	return fmt.Sprintf("%s has the whole machine until %s", b.User, when.Format(b.End))
+	return b.User + WholeMachine + when.Format(b.End)
 }
 
 // ExclusiveNotice is for the other users.

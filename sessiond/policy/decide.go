@@ -7,8 +7,8 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
-// Sites' scripts match this phrase of pam_slurm_adopt's.
-const noJobs = "you have no active jobs on this node"
+// NoJobs is a phrase of pam_slurm_adopt's, which sites' scripts match.
+const NoJobs = "you have no active jobs on this node"
 
 // AdviceGetGPU is for a login that has no job to enter.
 const AdviceGetGPU = "To get one: srun --gres=gpu:1 --pty bash"
@@ -99,7 +99,7 @@ func CheckRunning(id api.JobID, jobs []api.Job) error {
 }
 
 func (p Policy) withoutJob(jobs []api.Job) api.Placement {
-	reason := noJobs
+	reason := NoJobs
 	if len(jobs) > 0 {
 		reason += fmt.Sprintf(" (job %d is %s)", jobs[0].ID, jobs[0].State)
 	}

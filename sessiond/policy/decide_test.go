@@ -39,8 +39,8 @@ func TestDecide(t *testing.T) {
 		job     api.JobID
 		reason  string
 	}{
-		"no job confines":                         {"", Facts{}, api.Confined, 0, noJobs},
-		"no job is denied":                        {deny, Facts{}, api.Refused, 0, noJobs},
+		"no job confines":                         {"", Facts{}, api.Confined, 0, NoJobs},
+		"no job is denied":                        {deny, Facts{}, api.Refused, 0, NoJobs},
 		"a suspended job is no job":               {deny, Facts{Jobs: suspended, Choice: "9"}, api.Refused, 0, "job 9 is suspended"},
 		"the one running job is joined":           {"", Facts{Jobs: append(suspended, running(1)...)}, api.Adopted, 1, ""},
 		"a choice comes before the source":        {"", Facts{Jobs: running(2, 1), Choice: "1"}, api.Adopted, 1, ""},

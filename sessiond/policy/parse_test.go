@@ -55,6 +55,7 @@ func TestShippedFileAndManualShowEveryKey(t *testing.T) {
 
 const everyKey = `mode = "slurm"
 log_level = "debug"
+enforce = false
 notify_command = ["/bin/mail", "-s", ""]
 [exempt]
 units = ["lab-*.service"]

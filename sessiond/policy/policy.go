@@ -58,6 +58,7 @@ const (
 // Policy is the policy file. docs/policy.md describes each key.
 type Policy struct {
 	Mode          Mode     `toml:"mode" json:"mode"`
+	Enforce       bool     `toml:"enforce" json:"enforce"`
 	LogLevel      LogLevel `toml:"log_level" json:"log_level"`
 	NotifyCommand []string `toml:"notify_command" json:"notify_command"`
 	Exempt        Exempt   `toml:"exempt" json:"exempt"`
@@ -120,6 +121,7 @@ type Slurm struct {
 func Default() Policy {
 	return Policy{
 		Mode:          ModeAuto,
+		Enforce:       true,
 		LogLevel:      LogInfo,
 		NotifyCommand: []string{},
 		Exempt:        Exempt{api.Accounts{Users: []string{}, Groups: []string{}}, []string{}},
@@ -152,7 +154,7 @@ func (p Policy) Unknown() []string {
 
 // Fallback is the part of the policy that holds while the daemon is away. The mode is what "auto" came to.
 func (p Policy) Fallback(mode Mode) api.Fallback {
-	fallback := api.Fallback{Version: api.FallbackVersion, Mode: string(mode), Exempt: p.Exempt.Accounts}
+	fallback := api.Fallback{Version: api.FallbackVersion, Mode: string(mode), Audit: !p.Enforce, Exempt: p.Exempt.Accounts}
 	if p.Login.WithoutJob == Deny && mode == ModeSlurm {
 		fallback.NeedJob = p.Slurm.Services
 	}
@@ -164,6 +166,7 @@ func (p Policy) Fallback(mode Mode) api.Fallback {
 func Closed(last api.Fallback) Policy {
 	p := Default()
 	p.Mode, p.Exempt.Accounts, p.Booking.Overrun = cmp.Or(Mode(last.Mode), ModeAuto), last.Exempt, Never
+	p.Enforce = !last.Audit
 	p.Booking.ExclusiveBlocksLogins = slices.ContainsFunc(last.Grants, func(grant api.Grant) bool { return grant.Bars != "" })
 	if len(last.NeedJob) > 0 {
 		p.Login.WithoutJob, p.Slurm.LookupFailure, p.Slurm.Services = Deny, Deny, last.NeedJob

@@ -26,6 +26,7 @@ type check func(text string) error
 func (p *Policy) settings() map[string]setting {
 	return map[string]setting{
 		"mode":                 oneOf(&p.Mode, ModeAuto, ModeSlurm, ModeBooking),
+		"enforce":              flag(&p.Enforce),
 		"notify_command":       command(&p.NotifyCommand),
 		"log_level":            oneOf(&p.LogLevel, LogDebug, LogInfo, LogWarning),
 		"exempt.users":         list(&p.Exempt.Users, accountName),

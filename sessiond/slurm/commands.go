@@ -31,7 +31,7 @@ func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, 
 		family = "4"
 	}
 	scontrol := exec.CommandContext(ctx, "scontrol", "callerid", from.String(), fmt.Sprint(fromPort), to.String(), fmt.Sprint(toPort), family)
-	scontrol.Env = append(os.Environ(), "SLURM_CONF="+n.confPath)
+	scontrol.Env = append(os.Environ(), "SLURM_CONF="+n.Conf.Path)
 	out, err := scontrol.Output()
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", scontrol, err)
@@ -42,8 +42,8 @@ func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, 
 
 // EndTimes asks slurmctld when the node's jobs reach their time limits. Never call it for a login.
 func (n *Node) EndTimes(ctx context.Context) (map[api.JobID]time.Time, error) {
-	squeue := exec.CommandContext(ctx, "squeue", "--noheader", "--all", "--nodelist="+n.name, "--format=%A %e %l")
-	squeue.Env = append(os.Environ(), "SLURM_CONF="+n.confPath, "SLURM_TIME_FORMAT=%s")
+	squeue := exec.CommandContext(ctx, "squeue", "--noheader", "--all", "--nodelist="+n.Name, "--format=%A %e %l")
+	squeue.Env = append(os.Environ(), "SLURM_CONF="+n.Conf.Path, "SLURM_TIME_FORMAT=%s")
 	out, err := squeue.Output()
 	ends := map[api.JobID]time.Time{}
 	for line := range strings.Lines(string(out)) {

@@ -91,7 +91,7 @@ func (n *Node) sockets() (jobs []Job, err error) {
 	entries, err := os.ReadDir(n.spoolDir)
 	for _, entry := range entries {
 		parts := externSocket.FindStringSubmatch(entry.Name())
-		if parts == nil || n.named && parts[1] != n.name {
+		if parts == nil || n.named && parts[1] != n.Name {
 			continue
 		}
 		id, idErr := api.ParseJobID(parts[2])

@@ -3,8 +3,6 @@ package slurm
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -19,13 +17,13 @@ var confPaths = []string{
 // ErrNotConfigured means that this machine has no slurm.conf.
 var ErrNotConfigured = errors.New("no slurm.conf was found; if it is not in " + confPaths[0] + ", set slurm.config in the policy")
 
-// Node is this machine as Slurm's configuration describes it.
+// Node is a machine as Slurm's configuration describes it.
 type Node struct {
-	confPath string
-	conf     conf
-	name     string
-	named    bool              // by the admin, so other nodes' sockets may share the spool directory
-	line     map[string]string // its NodeName line with the defaults; nil for a dynamic node
+	Conf     Conf
+	Name     string
+	named    bool // by the admin, so other nodes' sockets may share the spool directory
+	host     string
+	gres     Setting // of its NodeName line or the defaults; it has no line for a dynamic node
 	spoolDir string
 }
 
@@ -65,63 +63,56 @@ func LoadNode(path, name string) (*Node, error) {
 }
 
 func loadNode(path, name, hostname string) (*Node, error) {
-	conf, err := readConf(path, "")
+	conf, err := readConf(Conf{Path: path}, "")
 	if err != nil {
 		return nil, err
 	}
 	short, _, _ := strings.Cut(hostname, ".")
-	n := &Node{confPath: path, conf: conf, name: cmp.Or(name, short), named: name != ""}
-	host := short
+	n := Node{Conf: conf, Name: cmp.Or(name, short), host: short}
 	// slurmd tries these in this order.
+search:
 	for _, candidate := range []string{short, hostname, "localhost"} {
-		found, err := n.findLine(func(node, host string) bool { return node == name || !n.named && host == candidate })
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		if found != "" {
-			host = found
-			break
+		for listed := range conf.Nodes {
+			if listed.Name == name || name == "" && listed.host == candidate {
+				n = listed
+				break search
+			}
 		}
 	}
-	n.spoolDir = strings.NewReplacer("%n", n.name, "%h", host).Replace(cmp.Or(conf.value("slurmdspooldir"), "/var/spool/slurmd"))
-	return n, nil
+	n.named = name != ""
+	n.spoolDir = strings.NewReplacer("%n", n.Name, "%h", n.host).Replace(cmp.Or(conf.Get("slurmdspooldir").Value, "/var/spool/slurmd"))
+	return &n, nil
 }
 
-// findLine takes the name and the line of the first node that matches, and returns its host name.
-func (n *Node) findLine(matches func(node, host string) bool) (string, error) {
-	defaults := map[string]string{}
-	for _, r := range n.conf {
-		if r.first != "nodename" {
+// Nodes yields the nodes that slurm.conf lists.
+func (c Conf) Nodes(yield func(Node) bool) {
+	var defaultGRES string
+	for _, r := range c.records {
+		gres, set := r.values["gres"]
+		if !set {
+			gres = defaultGRES
+		}
+		switch {
+		case r.first != "nodename":
+			continue
+		case strings.EqualFold(r.values["nodename"], "default"):
+			defaultGRES = gres
 			continue
 		}
-		if strings.EqualFold(r.values["nodename"], "default") {
-			maps.Copy(defaults, r.values)
-			continue
-		}
-		nodes, nodesErr := expand(r.values["nodename"])
-		hosts, hostsErr := expand(r.values["nodehostname"])
-		if err := errors.Join(nodesErr, hostsErr); err != nil {
-			return "", err
-		}
-		for i, node := range nodes {
-			host := node
-			if len(hosts) > 0 {
-				host = hosts[min(i, len(hosts)-1)]
+		for i, name := range r.nodes {
+			n := Node{Conf: c, Name: name, host: name, gres: Setting{r.Source, "gres", gres}}
+			if len(r.hosts) > 0 {
+				n.host = r.hosts[min(i, len(r.hosts)-1)]
 			}
-			if matches(node, host) {
-				maps.Copy(defaults, r.values)
-				n.name, n.line = node, defaults
-				return host, nil
+			if !yield(n) {
+				return
 			}
 		}
 	}
-	return "", nil
 }
 
 // HasExternSteps reports whether jobs get the step that logins are adopted into.
-func (n *Node) HasExternSteps() bool {
-	return listsAny(n.conf.value("prologflags"), "contain", "x11", "runinjob")
-}
+func (c Conf) HasExternSteps() bool { return c.Get("prologflags").Lists("contain", "x11", "runinjob") }
 
 // listsAny reports whether a comma-separated value has one of the words, in any case.
 func listsAny(value string, words ...string) bool {

@@ -49,7 +49,7 @@ func TestSpoolDirIsFoundHoweverItIsWritten(t *testing.T) {
 func TestConfigurationPastItsLimitsIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"Include slurm.conf":                    "includes itself",
-		"Include absent.conf":                   "no such file",
+		"Include absent.conf":                   "slurm.conf:1: there is no such file",
 		"NodeName=n[0-4000000000]":              "more than 131072 hosts",
 		"NodeName=a[0-999]b[0-999]":             "more than 131072 hosts",
 		"NodeName=n[3-1]":                       `"3-1" is not a range`,

@@ -93,6 +93,9 @@ func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
 	if f.inJob() {
 		return api.RuleJob, fmt.Sprintf("it is in job %d, and Slurm's filter gives it that job's GPUs", f.Subject.Job), nil
 	}
+	if !f.Policy.Enforce && f.Run == 0 {
+		return api.RuleNone, "the policy has enforce = false, so gpu-sessiond closes nothing", nil
+	}
 	where := "a login"
 	if f.Subject != nil {
 		where = f.Subject.Place.Leaf()

@@ -46,20 +46,24 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 func TestEnableThatFailsChangesNothing(t *testing.T) {
 	undo(t, "sessiond enable")
 	root(t).run("sessiond disable")
-	disabled := root(t).run(etcDigest)
+	alice := login(t, "alice")
 	for _, c := range []struct{ file, damage, told string }{
 		{moduleFile, "rm", "make install"},
+		{moduleFile, "echo damaged >", "a trial login as nobody was refused"},
+		{"/etc/pam.d/common-session", "echo session sufficient pam_permit.so >>", "session required pam_sessiond.so"},
 		{policyFile, "echo nonsense >", policyFile + ":1:"},
 		{"/usr/local/lib/systemd/system/sessiond.service", "sed -i 's|^ExecStart=.*|ExecStart=/bin/false|'", "journalctl -u sessiond.service"},
 	} {
 		t.Run(c.damage, func(t *testing.T) {
 			keep(t, c.file)
-			root(t).run("%s %s", c.damage, c.file)
+			root(t).run("cp -p %s %[1]s.new && mv %[1]s.new %[1]s && %s %[1]s", c.file, c.damage) // sshd has the old module mapped
+			before := root(t).run(etcDigest)
 			root(t).fails(1, "sessiond enable", c.told)
-			wantEqual(t, "/etc", root(t).run(etcDigest), disabled)
-			login(t, "alice").opens(allNodes)
+			wantEqual(t, "/etc", root(t).run(etcDigest), before)
+			alice.opens(allNodes)
 		})
 	}
+	login(t, "bob").opens(allNodes)
 }
 
 func TestRebootLeavesNoGap(t *testing.T) {

@@ -25,7 +25,7 @@ const bootLimit = 5 * time.Minute
 type Platform struct {
 	Suite    string // a Debian code name
 	CgroupV1 bool
-	Memory string // as QEMU reads it; 2G unless set
+	Memory   string // as QEMU reads it; 2G unless set
 }
 
 // PlatformFromEnv reads LAB_SUITE and LAB_CGROUP. The default is Debian 12 with cgroup v2.

@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
 )
 
 func main() {
-	var devices []api.Device
-	for _, card := range gpu.Find().Cards {
-		devices = append(devices, card.Nodes()...)
-	}
-	findings, err := new(holders.Scanner).Scan(devices)
+	findings, err := new(holders.Scanner).Scan(gpu.Find().Nodes())
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/gpu-sessiond/gpu-sessiond/etc"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 )
 
 func TestModuleGoesInOnceAndComesOutWithoutATrace(t *testing.T) {
@@ -32,17 +31,6 @@ func TestEditedLinesComeOutWithTheirJump(t *testing.T) {
 	} {
 		if got := withoutModule(stack); got != want {
 			t.Errorf("%q becomes %q, want %q", stack, got, want)
-		}
-	}
-}
-
-func TestWithModeKeepsTheRest(t *testing.T) {
-	for text, want := range map[string]string{
-		"# mine\r\nmode='auto' # why\r\n": "# mine\r\nmode=\"slurm\" # why\r\n",
-		"[exempt]\n#mode = \"auto\"":      "mode = \"slurm\"\n[exempt]\n#mode = \"auto\"",
-	} {
-		if got := withMode(text, policy.ModeSlurm); got != want {
-			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

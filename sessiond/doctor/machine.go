@@ -1,0 +1,171 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/containerd/cgroups/v3"
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/trial"
+)
+
+const patience = 2 * time.Minute
+
+// machine is the one that doctor runs on.
+type machine struct {
+	root       fs.FS
+	policy     policy.Policy
+	inventory  gpu.Inventory
+	systemd    *systemd.Conn
+	systemdErr error
+}
+
+// Examine checks this machine, with a trial login as a user who should have no GPU.
+func Examine(ctx context.Context, user string) Report {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	m := machine{root: os.DirFS("/")}
+	var policyErr error
+	if m.policy, policyErr = policy.Load(policy.File); policyErr != nil {
+		m.policy = policy.Default()
+	}
+	m.inventory, _ = gpu.Find().Unmanage(m.policy.GPUs.Unmanaged)
+	if m.systemd, m.systemdErr = gate.ConnectSystemd(ctx); m.systemdErr == nil {
+		defer m.systemd.Close()
+	}
+	checks := []check{
+		{"policy", "the policy is valid, and enforced", func() []Finding { return m.checkPolicy(policyErr) }},
+		{"daemon", "the daemon is running, and has no problem", func() []Finding { return checkDaemon(ctx) }},
+		{"gate", fmt.Sprintf("a trial login as %s opened none of the %d managed GPUs", user, len(m.inventory.Select(true))), func() []Finding { return m.checkGate(ctx, user) }},
+		{"use-pam", "sshd uses PAM", func() []Finding { return checkUsePAM(m.root) }},
+		{"pam-stack", "every login runs the module, and root gets past it", func() []Finding { return checkStacks(m.root, m.policy.Enforce) }},
+		{"address-space", "no limit on address space is too low for the module", func() []Finding { return append(checkLimits(m.root), m.checkUnitLimits(ctx)...) }},
+		{"systemd", "this systemd and its cgroups filter devices", func() []Finding { return m.checkSystemd(ctx) }},
+		{"floor", "users' slices start with the GPUs closed", func() []Finding { return m.checkFloor(ctx) }},
+		{"device-allow", "no other device list is on sshd or above slurmd", func() []Finding { return m.checkDeviceLists(ctx) }},
+		{"device-nodes", "the GPUs' nodes are open to all by their modes", func() []Finding { return checkNodes(m.root) }},
+		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES for every login", func() []Finding { return checkVisibleDevices(m.root) }},
+		{"docker-group", "nobody who is not exempt is in the docker group", func() []Finding { return m.checkDockerGroup(ctx) }},
+	}
+	if m.policy.Authority() == policy.ModeSlurm {
+		checks = append(checks, m.slurmChecks(ctx)...)
+	}
+	return run(checks)
+}
+
+func (m machine) slurmChecks(ctx context.Context) []check {
+	node, err := slurm.LoadNode(m.policy.Slurm.Config, m.policy.Slurm.NodeName)
+	if err != nil {
+		return []check{{"slurm-conf", "", func() []Finding {
+			if errors.Is(err, fs.ErrPermission) {
+				return unknown(err)
+			}
+			return found(Fail, api.Source{}, "mend it; until then no login joins a job", "%v", err)
+		}}}
+	}
+	version, _ := exec.CommandContext(ctx, "slurmd", "-V").Output()
+	if version == nil { // it is on root's PATH alone
+		version, _ = exec.CommandContext(ctx, "scontrol", "-V").Output()
+	}
+	return cluster{conf: node.Conf, nodes: []slurm.Node{*node}, version: ParseVersion(string(version)), inventory: m.inventory, root: m.root}.checks()
+}
+
+func (m machine) checkPolicy(loadErr error) (findings []Finding) {
+	at := api.Source{File: policy.File}
+	if loadErr != nil {
+		return found(Fail, at, "mend it, and run: sudo sessiond policy reload", "%v", loadErr)
+	}
+	if !m.policy.Enforce {
+		findings = found(Warn, at, "sudo sessiond enable --audit=false", "enforce = false, so nothing is closed")
+	}
+	for _, name := range m.policy.Unknown() {
+		findings = append(findings, found(Warn, at, "mend the name, or remove it", "%s", name)...)
+	}
+	return findings
+}
+
+func checkDaemon(ctx context.Context) (findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, patience/4)
+	defer cancel()
+	var status api.Status
+	client, err := api.Dial(ctx)
+	if err == nil {
+		defer client.Close()
+		status, err = client.GetStatus(ctx)
+	}
+	if err != nil {
+		return found(Fail, api.Source{}, "sudo sessiond enable; if that fails, see: journalctl -u sessiond", "%v", err)
+	}
+	for _, problem := range status.Problems {
+		findings = append(findings, found(Fail, api.Source{}, "see: journalctl -u sessiond", "%s", problem)...)
+	}
+	for _, g := range status.GPUs {
+		if g.State == api.GPUStuck {
+			findings = append(findings, found(Fail, api.Source{}, "reset the GPU, or reboot", "GPU %d is stuck: a process that was killed still holds it", g.Index)...)
+		}
+	}
+	return findings
+}
+
+func (m machine) checkGate(ctx context.Context, user string) []Finding {
+	if os.Geteuid() != 0 {
+		return found(Unknown, api.Source{}, "sudo sessiond doctor", "only root can make a trial login")
+	}
+	uid, err := api.LookUpUser(ctx, user)
+	if exempt, _ := m.policy.Exempt.Exempts(ctx, uid); err != nil || exempt {
+		return found(Unknown, api.Source{}, "name another with --user", "%.40q is unknown or exempt, and proves nothing", user)
+	}
+	login := trial.Unprivileged(user, m.inventory)
+	switch result, err := login.Run(ctx); {
+	case err != nil:
+		return found(Fail, api.Source{}, "see what hangs or fails in: journalctl -e", "%v", err)
+	case result.Refusal != "" && !result.RefusedByPolicy():
+		return found(Fail, api.Source{}, "mend the other findings; \"sudo sessiond disable\" lets everyone in meanwhile", "a trial login as %s was refused: %s", user, result.Refusal)
+	case len(result.Opened) > 0 && !m.policy.Enforce:
+		return found(Warn, api.Source{}, "sudo sessiond enable --audit=false", "a trial login as %s opened %v", user, result.Opened)
+	case len(result.Opened) > 0:
+		return found(Fail, api.Source{}, "mend the other findings, or run: sudo sessiond enable", "a trial login as %s opened %v", user, result.Opened)
+	case login.Nodes == nil:
+		return found(Unknown, api.Source{}, "load the NVIDIA driver, and run nvidia-smi once to make its nodes", "a trial login went through, but there is no managed GPU to try")
+	}
+	return nil
+}
+
+func (m machine) checkSystemd(context.Context) []Finding {
+	if m.systemdErr != nil {
+		return found(Fail, api.Source{}, "gpu-sessiond needs systemd and the system bus", "%v", m.systemdErr)
+	}
+	version, err := m.systemd.GetManagerProperty("Version")
+	if err != nil {
+		return unknown(err)
+	}
+	return judgeSystemd(ParseVersion(version), cgroups.Mode())
+}
+
+func judgeSystemd(version Version, mode cgroups.CGMode) []Finding {
+	const toV2 = "boot with systemd.unified_cgroup_hierarchy=1"
+	switch {
+	case version == nil:
+		return unknown(errors.New("systemd does not tell its version"))
+	case mode == cgroups.Unavailable:
+		return found(Fail, api.Source{}, toV2, "/sys/fs/cgroup is not mounted, so nothing can be filtered")
+	case mode == cgroups.Unified && version.before(240):
+		return found(Fail, api.Source{}, "upgrade it, or boot with systemd.unified_cgroup_hierarchy=0", "systemd %d filters no devices on cgroup v2", version[0])
+	case mode == cgroups.Unified && version.before(250):
+		return found(Warn, api.Source{}, `upgrade it, or set strays.action = "kill" for what slips through`, "systemd %d opens every GPU for a moment at each daemon-reload", version[0])
+	case mode == cgroups.Hybrid:
+		return found(Warn, api.Source{}, toV2, "gpu-sessiond has not been tested on hybrid cgroups")
+	}
+	return nil
+}

@@ -1,0 +1,210 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+)
+
+// cluster is a Slurm configuration, and what is known of the machine that it is for.
+type cluster struct {
+	conf      slurm.Conf
+	nodes     []slurm.Node
+	version   Version
+	inventory gpu.Inventory
+	root      fs.FS // nil where the configuration is all there is
+}
+
+// ExamineSlurm checks a configuration alone, for one node or else for all. It fails if that cannot be read.
+func ExamineSlurm(path string, version Version, node string) (Report, error) {
+	conf, err := slurm.ReadCopy(path)
+	if err != nil {
+		return Report{}, err
+	}
+	c := cluster{conf: conf, version: version}
+	for listed := range conf.Nodes {
+		if node == "" || listed.Name == node {
+			c.nodes = append(c.nodes, listed)
+		}
+	}
+	if c.nodes == nil && node != "" {
+		return Report{}, fmt.Errorf("%s has no NodeName=%.80s; name one of its nodes, or leave --node out to check all", path, api.Text(node))
+	}
+	if c.nodes == nil && conf.Get("ClusterName").Line+conf.Get("SlurmctldHost").Line+conf.Get("ControlMachine").Line == 0 {
+		return Report{}, fmt.Errorf("%s names no cluster, controller or node; give the path of a slurm.conf", path)
+	}
+	return run(c.checks()), nil
+}
+
+func (c cluster) checks() []check {
+	return []check{
+		{"slurm-contain", "jobs have an extern step for logins to join", c.checkContain},
+		{"slurm-proctrack", "Slurm tracks jobs by cgroup", c.checkProctrack},
+		{"slurm-task-plugin", "task/cgroup is among the task plugins", c.checkTaskPlugin},
+		{"slurm-constrain-devices", "Slurm keeps each job to its own GPUs", c.checkConstrainDevices},
+		{"slurm-gres", "GRES covers the GPUs", c.checkGRES},
+		{"slurm-mps", "MPS does not close the GPUs to jobs", c.checkMPS},
+		{"slurm-salloc", "salloc's shell runs in its job", c.checkSalloc},
+		{"slurm-task-prolog", "the task prolog hides the GPUs from jobs that have none", c.checkTaskProlog},
+		{"slurm-version", "this Slurm is among the versions that gpu-sessiond is for", c.checkVersion},
+	}
+}
+
+// lacks is the finding for a setting that should list a word. Where the key is not set, it looks for a misspelling of it.
+func lacks(conf slurm.Conf, result Result, key, word, harm string) []Finding {
+	setting, wanted := conf.Get(key), word
+	if setting.Value != "" && (key == "PrologFlags" || key == "LaunchParameters" || key == "TaskPlugin") && !setting.Lists("task/none", "none") {
+		wanted = setting.Value + "," + word
+	}
+	if setting.Line != 0 {
+		return found(result, setting.Source, fmt.Sprintf("set %s=%.200s", key, wanted), "%s=%.80s, so %s", key, setting.Value, harm)
+	}
+	for other := range conf.Settings {
+		if len(other.Key) < 2*len(key) && levenshtein.ComputeDistance(other.Key, strings.ToLower(key)) <= 2 {
+			return found(result, other.Source, fmt.Sprintf("write %s=%s", key, wanted), "%q is a misspelling of %s, so %s", other.Key, key, harm)
+		}
+	}
+	return found(result, setting.Source, fmt.Sprintf("add %s=%s", key, wanted), "%s is not set, so %s", key, harm)
+}
+
+func (c cluster) checkContain() []Finding {
+	if c.conf.HasExternSteps() {
+		return nil
+	}
+	return lacks(c.conf, Fail, "PrologFlags", "Contain", "no login can join a job")
+}
+
+func (c cluster) checkProctrack() []Finding {
+	// It is the default of every Slurm that is built with cgroups.
+	if setting := c.conf.Get("ProctrackType"); setting.Line == 0 || setting.Lists("proctrack/cgroup", "cgroup") {
+		return nil
+	}
+	return lacks(c.conf, Fail, "ProctrackType", "proctrack/cgroup", "no login can join a job")
+}
+
+func (c cluster) checkTaskPlugin() []Finding {
+	if c.conf.Get("TaskPlugin").Lists("task/cgroup", "cgroup") {
+		return nil
+	}
+	return lacks(c.conf, Fail, "TaskPlugin", "task/cgroup", "every job can open every GPU")
+}
+
+func (c cluster) checkConstrainDevices() []Finding {
+	const key = "ConstrainDevices"
+	cgroup, err := c.conf.Beside("cgroup.conf")
+	switch misplaced := c.conf.Get(key); {
+	case err != nil:
+		return unreadable(err)
+	case misplaced.Line != 0:
+		return found(Fail, misplaced.Source, "move it to "+cgroup.Path, "%s counts for nothing in slurm.conf", key)
+	case cgroup.Get(key).Lists("yes", "true", "up", "1"):
+		return nil
+	}
+	return lacks(cgroup, Fail, key, "yes", "every job can open every GPU")
+}
+
+func unreadable(err error) []Finding {
+	if errors.Is(err, fs.ErrPermission) {
+		return unknown(err)
+	}
+	return found(Fail, api.Source{}, "mend it", "%v", err)
+}
+
+func (c cluster) checkGRES() (findings []Finding) {
+	gres, err := c.conf.GRES()
+	if err != nil {
+		return unreadable(err)
+	}
+	const shown = 10
+	for _, node := range c.nodes {
+		flaw, flawed := errors.AsType[*slurm.GRESError](gres.Check(&node, c.inventory))
+		if flawed && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Source == flaw.Source }) { // once for each line
+			if findings = append(findings, found(Fail, flaw.Source, flaw.Fix, "%s", flaw.Problem)...); len(findings) == shown {
+				break
+			}
+		}
+	}
+	if findings == nil && c.root == nil {
+		return found(Pass, api.Source{}, "", "slurm.conf and gres.conf agree; only a node itself can tell whether it has more GPUs")
+	}
+	return findings
+}
+
+var errNoVersion = errors.New("Slurm's version is not known; give it with --slurm-version") //nolint:staticcheck // a name
+
+func (c cluster) checkMPS() []Finding {
+	gres, _ := c.conf.GRES() // checkGRES reports that
+	for _, node := range c.nodes {
+		switch at, shared := gres.SharedWithMPS(&node); {
+		case !shared:
+		case c.version == nil:
+			return found(Unknown, at, "give the version with --slurm-version", "gpu and mps are on one file, which closes it to GPU jobs before Slurm 19.05.3")
+		case c.version.before(19, 5, 3):
+			return found(Fail, at, "upgrade Slurm, or remove the mps lines", "gpu and mps are on one file, which this Slurm then closes to GPU jobs")
+		}
+	}
+	return nil
+}
+
+func (c cluster) checkSalloc() []Finding {
+	const harm = "salloc's shell stays in the login, without the job's GPUs"
+	switch {
+	case c.conf.Get("LaunchParameters").Lists("use_interactive_step"):
+		return nil
+	case c.version == nil || !c.version.before(20, 11):
+		return lacks(c.conf, Warn, "LaunchParameters", "use_interactive_step", harm)
+	case strings.Contains(c.conf.Get("SallocDefaultCommand").Value, "srun"):
+		return nil
+	}
+	return lacks(c.conf, Warn, "SallocDefaultCommand", `"srun -n1 -N1 --mem-per-cpu=0 --pty --preserve-env --mpi=none $SHELL"`, harm)
+}
+
+func (c cluster) checkTaskProlog() []Finding {
+	const call = `call "sessiond slurm task-prolog" from it`
+	prolog := c.conf.Get("TaskProlog")
+	if prolog.Value == "" {
+		shipped := "/usr/libexec/sessiond/task-prolog"
+		if c.root != nil {
+			if _, err := fs.Stat(c.root, "usr/local/libexec/sessiond/task-prolog"); err == nil {
+				shipped = "/usr/local/libexec/sessiond/task-prolog"
+			}
+		}
+		return lacks(c.conf, Warn, "TaskProlog", shipped, "a container that a job without GPUs starts sees them all")
+	}
+	if c.root == nil {
+		if strings.Contains(prolog.Value, "/sessiond/task-prolog") {
+			return nil
+		}
+		return found(Unknown, prolog.Source, call+", unless it does", "the site's own task prolog cannot be read from here")
+	}
+	file := strings.TrimPrefix(path.Clean(prolog.Value), "/")
+	if info, err := fs.Stat(c.root, file); err != nil || info.Mode()&0o005 != 0o005 {
+		return found(Fail, prolog.Source, "install it with mode 755, or mend the path", "users cannot run %s, so every task fails", prolog.Value)
+	}
+	if text, _ := fs.ReadFile(c.root, file); !strings.Contains(string(text), "task-prolog") && !strings.Contains(string(text), "CUDA_VISIBLE_DEVICES") {
+		return found(Warn, api.Source{File: prolog.Value}, call, "the task prolog does not hide the GPUs from jobs that have none")
+	}
+	return nil
+}
+
+func (c cluster) checkVersion() []Finding {
+	switch {
+	case c.version == nil:
+		return unknown(errNoVersion)
+	case c.version.before(22, 5):
+		return found(Warn, api.Source{}, "upgrade to Slurm 22.05 or later", "joining jobs has never been tried on so old a Slurm; where it fails, logins are confined")
+	case !c.version.before(25):
+		return found(Warn, api.Source{}, `log in with a job running, and see that "sessiond why" names it`,
+			"this Slurm is newer than 24.11, the newest that was run for real; where joining a job fails, logins are confined")
+	}
+	return nil
+}

@@ -1,0 +1,252 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/etc"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/pamconf"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+)
+
+// Displays is the admin's decision about the cards that drive a screen.
+type Displays string
+
+// Without a decision, Enable asks or stops.
+const (
+	Undecided     Displays = ""
+	OpenDisplays  Displays = "open"
+	CloseDisplays Displays = "close"
+)
+
+// Options are the flags of "sessiond enable".
+type Options struct {
+	DryRun   bool
+	Audit    *bool // nil leaves it to the policy
+	KeepPAM  bool
+	Exempt   []string
+	Displays Displays
+	Admin    string // who ran sudo, if anyone
+	// Ask puts a question with a yes or no answer. It is nil where there is no terminal.
+	Ask func(question string) (bool, error)
+}
+
+// change is a file's text before and after.
+type change struct {
+	path          string
+	before, after string
+	existed       bool
+}
+
+// plan is all that Enable will do. Making one changes nothing.
+type plan struct {
+	Options
+	root       fs.FS
+	first      bool // the GPUs are not closed yet
+	text       policy.Text
+	policy     policy.Policy
+	policyFile change
+	stacks     []change
+	tookOver   bool
+	inventory  gpu.Inventory
+	notes      []string
+}
+
+func stackFile(service string) string { return pamconf.Dir + "/" + service }
+
+func makePlan(ctx context.Context, options Options) (*plan, error) {
+	p := &plan{Options: options, root: os.DirFS("/"), first: !gate.FloorIsLaid(), inventory: gpu.Find()}
+	if pamconf.InstalledModule(p.root) == "" {
+		return nil, errors.New(pamconf.Module + ` is not in PAM's directory; install the package, or run "make install", with PAMDIR if need be`)
+	}
+	for _, step := range []func(context.Context) error{p.readPolicy, p.planStacks, p.planExemptions, p.planDisplays} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	p.inventory, _ = p.inventory.Unmanage(p.policy.GPUs.Unmanaged)
+	return p, nil
+}
+
+func (p *plan) readPolicy(context.Context) error {
+	raw, readErr := os.ReadFile(policy.File)
+	p.policyFile = change{path: policy.File, before: string(raw), after: string(raw), existed: readErr == nil}
+	text, err := policy.Read(policy.File)
+	if errors.Is(err, fs.ErrNotExist) {
+		text, err = []byte(etc.Policy), nil
+	}
+	if err == nil {
+		p.text = policy.Text(text)
+		p.policy, err = policy.Parse(policy.File, text)
+	}
+	if err == nil && p.policy.Mode == policy.ModeAuto { // so that it does not change with what is installed later
+		err = set(p, "mode", p.policy.Authority())
+	}
+	if err == nil && p.Audit != nil {
+		err = set(p, "enforce", !*p.Audit)
+	}
+	return err
+}
+
+// set changes the policy, unless it has that value.
+func set[V ~string | bool | []string](p *plan, key string, value V) error {
+	text, err := policy.Set(p.text, key, value)
+	if err != nil {
+		return err
+	}
+	edited, _ := policy.Parse(policy.File, []byte(text)) // Set has checked it
+	if api.Encode(edited) != api.Encode(p.policy) {
+		p.text, p.policy, p.policyFile.after = text, edited, string(text)
+	}
+	return nil
+}
+
+func (p *plan) planStacks(context.Context) error {
+	if p.KeepPAM {
+		p.notes = append(p.notes, "PAM is left alone. Put these lines last in "+stackFile("sshd")+", and in those of login, cron and atd:\n"+strings.TrimSpace(etc.PAMLines))
+		return nil
+	}
+	for _, service := range pamconf.Services {
+		c, err := p.planStack(service)
+		switch {
+		case err != nil && service == "sshd":
+			return fmt.Errorf("%w\nNothing was changed. Mend that, or run \"sessiond enable --keep-pam\" and then put these lines last in %s yourself:\n%s",
+				err, stackFile(service), strings.TrimSpace(etc.PAMLines))
+		case errors.Is(err, fs.ErrNotExist) && !c.existed:
+		case err != nil:
+			p.notes = append(p.notes, fmt.Sprintf("%s is left alone: %v\nMend that and run this again, or put these lines last in it yourself:\n%s", c.path, err, strings.TrimSpace(etc.PAMLines)))
+		case c.after != c.before:
+			p.stacks = append(p.stacks, c)
+		}
+	}
+	return nil
+}
+
+func (p *plan) planStack(service string) (change, error) {
+	text, err := fs.ReadFile(p.root, stackFile(service)[1:])
+	c := change{path: stackFile(service), before: string(text), after: string(text), existed: err == nil}
+	if err != nil {
+		return c, err
+	}
+	stack, err := pamconf.Read(p.root, service, pamconf.Session)
+	if err != nil {
+		return c, err
+	}
+	if stack.Index(pamconf.Module) < 0 {
+		if skipping := stack.Skipping(len(stack)); skipping != nil {
+			return c, puzzleError{stack[skipping[0]].Source, "this line can end the session stack early, so that logins would skip the gate; make it \"optional\" or \"required\""}
+		}
+		c.after = withModule(c.before)
+	}
+	if service != "sshd" {
+		return c, nil
+	}
+	t, err := readTakeover(p.root)
+	if err == nil && t != nil && strings.HasSuffix(strings.TrimSpace(strings.Split(c.before, "\n")[t.line.Line-1]), `\`) {
+		err = puzzleError{t.line.Source, "pam_slurm_adopt's line goes on in the next; join them"}
+	}
+	if err != nil || t == nil {
+		return c, err
+	}
+	if !p.policy.Enforce {
+		p.notes = append(p.notes, "pam_slurm_adopt stays in force while you watch.")
+	} else {
+		c.after, p.tookOver = withLineReplaced(c.after, t.line.Line, t.replacement), true
+	}
+	return c, p.carryOver(t)
+}
+
+// carryOver leaves a key alone that the admin has set in the policy.
+func (p *plan) carryOver(t *takeover) error {
+	err := p.exempt(t.admins)
+	for _, key := range slices.Sorted(maps.Keys(t.choices)) {
+		if !p.text.Sets(key) {
+			err = errors.Join(err, set(p, key, t.choices[key]))
+		}
+	}
+	for _, key := range t.turnedOff {
+		if !p.text.Sets(key) {
+			err = errors.Join(err, set(p, key, false))
+		}
+	}
+	return err
+}
+
+func (p *plan) exempt(accounts api.Accounts) (err error) {
+	if accounts.Users != nil {
+		err = set(p, "exempt.users", merged(p.policy.Exempt.Users, accounts.Users))
+	}
+	if accounts.Groups != nil {
+		err = errors.Join(err, set(p, "exempt.groups", merged(p.policy.Exempt.Groups, accounts.Groups)))
+	}
+	return err
+}
+
+func merged(list, more []string) []string {
+	list = slices.Clone(list)
+	for _, name := range more {
+		if !slices.Contains(list, name) {
+			list = append(list, name)
+		}
+	}
+	return list
+}
+
+func (p *plan) planExemptions(ctx context.Context) error {
+	for _, name := range p.Exempt {
+		if _, err := api.LookUpUser(ctx, name); err != nil {
+			return fmt.Errorf("--exempt: %w", err)
+		}
+	}
+	if err := p.exempt(api.Accounts{Users: p.Exempt}); err != nil || p.Admin == "" || !p.first {
+		return err
+	}
+	uid, err := api.LookUpUser(ctx, p.Admin)
+	if exempt, _ := p.policy.Exempt.Exempts(ctx, uid); err != nil || exempt {
+		return err
+	}
+	if p.Ask == nil {
+		p.notes = append(p.notes, fmt.Sprintf("You, %s, will have no GPU, even under sudo. To be exempt: sudo sessiond enable --exempt %[1]s", p.Admin))
+		return nil
+	}
+	yes, err := p.Ask(fmt.Sprintf("Exempt you, %s? Otherwise you have no GPU without a job or a booking, even under sudo.", p.Admin))
+	if err != nil || !yes {
+		return err
+	}
+	return p.exempt(api.Accounts{Users: []string{p.Admin}})
+}
+
+func (p *plan) planDisplays(ctx context.Context) error {
+	if (!p.first || !p.policy.Enforce) && p.Displays != OpenDisplays {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	inventory, _ := p.inventory.Unmanage(p.policy.GPUs.Unmanaged)
+	for _, card := range inventory.Displays(ctx, p.root) {
+		problem := fmt.Sprintf("GPU %d (%s) drives a display, and whoever logs in at that screen gets no desktop if it is closed.", card.Index, card.Model)
+		open, err := p.Displays == OpenDisplays, error(nil)
+		if p.Displays == Undecided && p.Ask == nil {
+			err = errors.New(problem + "\nNothing was changed. Run this again with --displays=open to leave it open to all, or with --displays=close")
+		} else if p.Displays == Undecided {
+			open, err = p.Ask(problem + "\nLeave it open to all?")
+		}
+		if err == nil && open {
+			err = set(p, "gpus.unmanaged", merged(p.policy.GPUs.Unmanaged, []string{card.Bus}))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
