@@ -36,11 +36,8 @@ $(BUILD)/pam_sessiond.so: $(SOURCES)
 	$(GO_BUILD) -buildmode=c-shared -ldflags="-s -w '-extldflags=-Wl,-T,$(CURDIR)/pam/late_start.ld'" -o $@ ./pam
 	@touch $@
 
-# Each man page is a page of docs/, under another heading and without its links.
-man = mkdir -p $(BUILD) && { printf '%s %s "" gpu-sessiond gpu-sessiond\n===\n\n\# NAME\n%s - %s\n\n\# DESCRIPTION\n' \
-	$(subst ., ,$(basename $(@F))) $(basename $(basename $(@F))) '$(1)'; sed -E '1d; s/\[([^]]*)\]\([^)]*\)/\1/g' $<; } >$@.md && \
-	go tool go-md2man -in $@.md -out $(basename $@) && gzip -9nf $(basename $@)
-
+man = mkdir -p $(BUILD) && etc/packaging/man.sh $< $(basename $(@F)) '$(1)' >$(basename $@) && gzip -9nf $(basename $@)
+$(MANUALS:%=$(BUILD)/%.gz): etc/packaging/man.sh
 $(BUILD)/sessiond.1.gz: docs/commands.md
 	$(call man,give each login the GPUs of its job or its booking)
 $(BUILD)/sessiond-policy.5.gz: docs/policy.md

@@ -1,9 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -36,6 +40,9 @@ func decide(login api.Login, timeout time.Duration) api.Decision {
 		placement.Granted = append(placement.Granted, fallback.Granted(login.UID, time.Now())...)
 	}
 	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open, Took: time.Since(started)}
+	if client == nil && switchedOff(login.Service) {
+		decision.Placement = api.Placement{Outcome: api.Exempt, Reason: "the gate was turned off during this login"}
+	}
 
 	if client == nil || client.RecordLogin(listening, decision) != nil {
 		record(ctx, decision)
@@ -83,6 +90,14 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 		placement.Outcome, placement.GPUs = api.Booked, fallback.GPUs
 	}
 	return placement
+}
+
+// switchedOff reports whether "sessiond disable" has run since this process read its stack, as it does before
+// it asks for a password. That takes both signs: either alone could be an accident.
+func switchedOff(service string) bool {
+	_, floorErr := os.Stat(api.FloorFile)
+	stack, stackErr := os.ReadFile(filepath.Join("/etc/pam.d", filepath.Base(service)))
+	return errors.Is(floorErr, fs.ErrNotExist) && stackErr == nil && !bytes.Contains(stack, []byte("pam_sessiond.so"))
 }
 
 // proven returns the placement if the kernel bears it out, and otherwise a refusal.

@@ -87,16 +87,16 @@ func printTimeline(out io.Writer, gpus api.Indexes, bookings []api.Booking, mark
 	if perDay < len("|Mon 22") {
 		label = "|2"
 	}
-	header := "       "
+	header := []string{"       "}
 	var edges []time.Time
 	for day := range days {
-		header += fmt.Sprintf("%-*s", perDay, midnight(day).Format(label))
+		header = append(header, fit(midnight(day).Format(label), perDay))
 		for cell := range perDay {
 			edges = append(edges, midnight(day).Add(midnight(day+1).Sub(midnight(day))*time.Duration(cell)/time.Duration(perDay)))
 		}
 	}
 	edges = append(edges, midnight(days))
-	fmt.Fprintln(out, strings.TrimRight(header, " "))
+	fmt.Fprintln(out, strings.TrimRight(strings.Join(header, ""), " "))
 	for _, gpu := range gpus {
 		fmt.Fprintf(out, "GPU %-3d", gpu)
 		for i, end := range edges[1:] {

@@ -112,7 +112,7 @@ func printFindings(out io.Writer, report doctor.Report) {
 		printLines(out, lines)
 		// These are for copying, so they stay whole.
 		if f.File != "" {
-			fmt.Fprintln(out, "      at: ", api.Text(f.Source.String()))
+			fmt.Fprintln(out, "      at: ", api.Text(f.String()))
 		}
 		if f.Fix != "" {
 			fmt.Fprintln(out, "      fix:", api.Text(f.Fix))

@@ -16,6 +16,9 @@ const StateDir = "/var/lib/sessiond"
 // Its parent is closed to all but root.
 const ProbeDir = StateDir + "/probe/nodes"
 
+// FloorFile is the drop-in that closes the GPUs on users' slices.
+const FloorFile = "/etc/systemd/system/user-.slice.d/10-sessiond.conf"
+
 // Device is the number of a character device.
 type Device struct {
 	Major uint32 `json:"major"`

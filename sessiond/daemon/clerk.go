@@ -101,7 +101,7 @@ func (d *daemon) revise(ctx context.Context, revision func(c *booking.Calendar, 
 	next := *last
 	next.calendar = last.calendar.Clone()
 	revision(&next.calendar, true)
-	if same(next.calendar, last.calendar) && last.saveErr == nil {
+	if same(next.calendar, last.calendar) && last.saveErr == nil && last.calendar.Unfiled == nil {
 		return nil
 	}
 	next.saveErr = nil

@@ -112,6 +112,11 @@ func (d *daemon) reconcile(ctx context.Context, next view) {
 		d.gate.Forget()
 		unmatched = d.takeInventory(&next)
 	}
+	// A booking that ran out while the daemon was away must not be granted until the next tick, which saves this.
+	before := next
+	if next.calendar = next.calendar.Clone(); next.mode == policy.ModeBooking {
+		next.calendar.Pass(d.ground(&next))
+	}
 	d.clerk.shaken = true
 
 	last, _ := api.ReadFallback(api.FallbackFile) // without one, it is for "sessiond enable" to lay the floor
@@ -133,6 +138,7 @@ func (d *daemon) reconcile(ctx context.Context, next view) {
 		h.warnings = append(h.warnings, "login.confine_units: this machine has no unit "+unit)
 	}
 	d.report(&next, &h)
+	d.announce(&before, &next, next.calendar.Unfiled[len(before.calendar.Unfiled):])
 }
 
 // followEnforce lifts every filter while the policy only audits, and lays the floor when that ends.

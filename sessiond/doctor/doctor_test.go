@@ -38,7 +38,7 @@ func summary(findings []Finding) string {
 	var lines []string
 	for _, f := range findings {
 		if f.Result != Pass {
-			lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", f.Check, f.Result, strings.TrimPrefix(filepath.Base(f.Source.String()), "."))))
+			lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", f.Check, f.Result, strings.TrimPrefix(filepath.Base(f.String()), "."))))
 		}
 		if f.Fix == "" && (f.Result == Warn || f.Result == Fail) {
 			lines = append(lines, "without a fix")

@@ -48,7 +48,7 @@ func Examine(ctx context.Context, user string) Report {
 		{"policy", "the policy is valid, and enforced", func() []Finding { return m.checkPolicy(policyErr) }},
 		{"daemon", "the daemon is running, and has no problem", func() []Finding { return checkDaemon(ctx) }},
 		{"gate", fmt.Sprintf("a trial login as %s opened none of the %d managed GPUs", user, len(m.inventory.Select(true))), func() []Finding { return m.checkGate(ctx, user) }},
-		{"use-pam", "sshd uses PAM", func() []Finding { return checkUsePAM(m.root) }},
+		usePAM(m.root),
 		{"pam-stack", "every login runs the module, and root gets past it", func() []Finding { return checkStacks(m.root, m.policy.Enforce) }},
 		{"address-space", "no limit on address space is too low for the module", func() []Finding { return append(checkLimits(m.root), m.checkUnitLimits(ctx)...) }},
 		{"systemd", "this systemd and its cgroups filter devices", func() []Finding { return m.checkSystemd(ctx) }},
@@ -62,6 +62,15 @@ func Examine(ctx context.Context, user string) Report {
 		checks = append(checks, m.slurmChecks(ctx)...)
 	}
 	return run(checks)
+}
+
+func usePAM(root fs.FS) check {
+	return check{"use-pam", "sshd uses PAM", func() []Finding { return checkUsePAM(root) }}
+}
+
+// Preflight checks what would make the gate useless or lock users out, and what no trial login would show.
+func Preflight(root fs.FS) Report {
+	return run([]check{usePAM(root), {"address-space", "", func() []Finding { return checkLimits(root) }}})
 }
 
 func (m machine) slurmChecks(ctx context.Context) []check {

@@ -73,10 +73,10 @@ func (m machine) checkFloor(ctx context.Context) []Finding {
 	if err != nil {
 		return unknown(err)
 	}
-	if other := m.setting(stranger, deviceLine, gate.FloorFile()); !gate.IsFloor(stranger.devices()) && other.File != "" && gate.FloorIsLaid() {
+	if other := m.setting(stranger, deviceLine, api.FloorFile); !gate.IsFloor(stranger.devices()) && other.File != "" && gate.FloorIsLaid() {
 		return found(Fail, other, "remove that line, and run: sudo systemctl daemon-reload", "another drop-in changes the device list of users' slices")
 	} else if !gate.IsFloor(stranger.devices()) || !gate.FloorIsLaid() {
-		return found(Fail, api.Source{File: gate.FloorFile()}, "sudo sessiond enable", "the floor is missing or changed, so a user's slice starts with the GPUs open")
+		return found(Fail, api.Source{File: api.FloorFile}, "sudo sessiond enable", "the floor is missing or changed, so a user's slice starts with the GPUs open")
 	}
 	if root, err := m.unit(ctx, "user-0.slice"); err != nil {
 		return unknown(err)

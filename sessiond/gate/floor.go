@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
@@ -20,7 +21,7 @@ const (
 	rootSlice = "user-0.slice"
 )
 
-func floorDropIn(unit string) string { return "/etc/systemd/system/" + unit + ".d/10-sessiond.conf" }
+func floorDropIn(unit string) string { return strings.Replace(api.FloorFile, allUsers, unit, 1) }
 
 // runtimeDropIn is where systemd keeps what setProperty sent.
 func runtimeDropIn(unit string) string { return settingDropIn(unit, "DeviceAllow") }
@@ -31,9 +32,6 @@ func settingDropIn(unit, setting string) string {
 
 // FloorIsLaid reports whether users' slices start with the GPUs closed.
 func FloorIsLaid() bool { return len(unitsWithFile(floorDropIn(allUsers))) > 0 }
-
-// FloorFile is the floor under users' slices.
-func FloorFile() string { return floorDropIn(allUsers) }
 
 // IsFloor reports whether a unit's DeviceAllow entries are exactly the floor.
 func IsFloor(devices []string) bool {
@@ -82,18 +80,16 @@ func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inve
 
 // Lift removes the floor and every rule, from running processes too.
 func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
-	err := g.Throttle(ctx, nil, nil, 0)
+	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)), g.Throttle(ctx, nil, nil, 0))
 	for _, unit := range ConfinedUnits() {
 		err = errors.Join(err, g.free(ctx, unit, inventory))
 	}
-	// A slice that starts meanwhile must not get the floor, and then keep it.
-	err = errors.Join(err, removeDropIn(floorDropIn(allUsers)), g.systemd.ReloadContext(ctx))
 	users, listErr := g.Users(ctx)
 	for _, uid := range users {
 		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)), removeDropIn(runtimeDropIn(sliceName(uid))))
 	}
 	g.Forget()
-	return errors.Join(err, listErr, removeDropIn(floorDropIn(rootSlice)), g.systemd.ReloadContext(ctx))
+	return errors.Join(err, listErr, g.systemd.ReloadContext(ctx))
 }
 
 // RemoveFloor is Lift for a system that is not running.

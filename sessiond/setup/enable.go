@@ -133,7 +133,7 @@ func (p *plan) tryLogins(ctx context.Context, out io.Writer) error {
 		case result.Refusal != "" && login.User == p.Admin:
 			return fmt.Errorf("a trial login as you, %s, was refused: %s\nIf that is for want of a job, add: --exempt %[1]s", p.Admin, api.Text(result.Refusal))
 		case result.Refusal != "" && !result.RefusedByPolicy():
-			return fmt.Errorf("a trial login as %s was refused: %s", login.User, api.Text(result.Refusal))
+			return fmt.Errorf("a trial login as %s was refused: %s\nIf another of your modules refuses that account, use --keep-pam", login.User, api.Text(result.Refusal))
 		case len(result.Opened) > 0 && p.policy.Enforce:
 			return fmt.Errorf("a trial login as %s could open %s", login.User, result.Opened[0])
 		}

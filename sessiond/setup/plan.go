@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/etc"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/doctor"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/pamconf"
@@ -68,6 +69,11 @@ func makePlan(ctx context.Context, options Options) (*plan, error) {
 	p := &plan{Options: options, root: os.DirFS("/"), first: !gate.FloorIsLaid(), inventory: gpu.Find()}
 	if pamconf.InstalledModule(p.root) == "" {
 		return nil, errors.New(pamconf.Module + ` is not in PAM's directory; install the package, or run "make install", with PAMDIR if need be`)
+	}
+	for _, finding := range doctor.Preflight(p.root).Findings {
+		if finding.Result == doctor.Fail {
+			return nil, fmt.Errorf("%s: %s; %s. Nothing was changed", finding.Source, finding.Text, finding.Fix)
+		}
 	}
 	for _, step := range []func(context.Context) error{p.readPolicy, p.planStacks, p.planExemptions, p.planDisplays} {
 		if err := step(ctx); err != nil {

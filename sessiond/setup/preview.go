@@ -11,7 +11,6 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/etc"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
@@ -33,7 +32,7 @@ func (p *plan) show(ctx context.Context, out io.Writer) error {
 		c.show(out)
 	}
 	if p.first && p.policy.Enforce {
-		fmt.Fprintf(out, "%s (new)\n  closes the GPUs on every user's slice but root's\n", gate.FloorFile())
+		fmt.Fprintf(out, "%s (new)\n  closes the GPUs on every user's slice but root's\n", api.FloorFile)
 	}
 	fmt.Fprintf(out, "%s\n  is enabled and started\n", unit)
 	var err error

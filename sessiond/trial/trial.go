@@ -82,9 +82,15 @@ func (l Login) Run(ctx context.Context) (Result, error) {
 	return api.Document[Result](lines[len(lines)-1]).Decode()
 }
 
-// Serve makes the login that its standard input asks for, and prints the result.
+// pam_loginuid works only on a process's first thread, and only init is sure to run on that.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == Command {
+		runtime.LockOSThread()
+	}
+}
+
+// Serve makes the login that its standard input asks for, and prints the result. Call it from the main goroutine.
 func Serve(ctx context.Context) error {
-	runtime.LockOSThread() // modules change their thread
 	login, err := api.ReadDocument[Login]("/dev/stdin")
 	if err != nil {
 		return err

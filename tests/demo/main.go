@@ -35,13 +35,20 @@ func demo(ctx context.Context) error {
 	}
 
 	s := story{ctx: ctx, guest: guest}
-	s.scene("The admin turns the gate on.", "root", "sessiond enable", "sessiond status")
+	s.scene("The admin turns the gate on.", "root", "sessiond enable")
 	s.scene("Alice logs in. She has no job, so the kernel refuses her every GPU. She submits a job.", "alice",
 		"try-open", "sbatch --gres=gpu:2 --output=/dev/null --wrap 'sleep 1h'")
 	s.await("sessiond job list | grep running")
-	s.scene("She logs in again, and has her job's two GPUs.", "alice", "try-open", "sessiond sessions")
-	s.scene("Bob still has none.", "bob", "try-open")
-	s.await(`scancel --user=alice; test -z "$(squeue --noheader)"`) // leaves the guest fresh for what follows
+	s.scene("She logs in again, and has her job's two GPUs.", "alice", "try-open", "sessiond status")
+	s.scene("Bob still has none.", "bob", "sessiond why")
+	s.await(`scancel --user=alice; test -z "$(squeue --noheader)"`)
+
+	const setMode = `sed -i 's/^mode = "[a-z]*"/mode = "%s"/' /etc/sessiond/policy.toml && sessiond policy reload`
+	s.scene("Now the same machine, as a lab without Slurm.", "root", fmt.Sprintf(setMode, "booking"))
+	s.scene("Alice books three GPUs, and has them at once.", "alice", "sessiond book --gpus 3 --for 5h --note 'paper deadline'", "try-open")
+	s.scene("Bob wants two. He takes the last one for a command, and books two for later.", "bob",
+		"sessiond book --gpus 2 || echo exit status $?", "sessiond run -- try-open", "sessiond book --gpus 2 --at 1d --for 8h", "sessiond bookings")
+	s.await("sessiond release 1; sessiond release 3; " + fmt.Sprintf(setMode, "slurm")) // leaves the guest fresh for what follows
 	if s.err != nil {
 		return s.err
 	}

@@ -53,11 +53,11 @@ func TestDoctorPassesASoundMachineAndNamesEachThingThatIsBroken(t *testing.T) {
 		t.Errorf("without root: exit status %s, with %q", status, findings)
 	}
 
-	script := `set -e; dropin() { mkdir -p /run/systemd/system/$1.d; printf '[%s]\n%s\n' "$2" "$3" >/run/systemd/system/$1.d/90-broken.conf; }`
+	script := []string{`set -e; dropin() { mkdir -p /run/systemd/system/$1.d; printf '[%s]\n%s\n' "$2" "$3" >/run/systemd/system/$1.d/90-broken.conf; }`}
 	for _, b := range breakages {
-		script += "\n" + b.command
+		script = append(script, b.command)
 	}
-	root(t).run("%s\nsystemctl daemon-reload", script)
+	root(t).run("%s\nsystemctl daemon-reload", strings.Join(script, "\n"))
 	status, findings := root(t).diagnosis()
 	wantEqual(t, "exit status", status, "1")
 	for _, b := range breakages {

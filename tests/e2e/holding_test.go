@@ -99,11 +99,11 @@ func (s shell) terminal() program {
 	return p
 }
 
-// prints waits for the phrases, and returns all that the program has printed.
-func (p program) prints(phrases ...string) (printed string) {
+// prints waits for the phrases.
+func (p program) prints(phrases ...string) {
 	p.t.Helper()
 	eventually(p.t, func() error {
-		printed = p.Printed()
+		printed := p.Printed()
 		for _, phrase := range phrases {
 			if !strings.Contains(printed, phrase) {
 				return fmt.Errorf("want %q in:\n%s", phrase, printed)
@@ -111,7 +111,6 @@ func (p program) prints(phrases ...string) (printed string) {
 		}
 		return nil
 	})
-	return printed
 }
 
 func (p program) types(text string) {

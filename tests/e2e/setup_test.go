@@ -37,7 +37,13 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 	root(t).run("sessiond enable")
 	wantEqual(t, "/etc after a second enable", root(t).run(etcDigest), enabled)
 
-	root(t).run("sessiond disable && sessiond disable")
+	slow, err := guest.SlowLogin(t.Context(), "bob", func() { root(t).run("sessiond disable && sessiond disable") })
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer slow.Close()
+	wantText(t, shell{slow, t}.run("try-open"), "/dev/nvidia0 open")
+	root(t).await("journalctl -t sessiond -n5 | grep 'bob (sshd): exempt: the gate was turned off'")
 	carol.opens(allNodes)
 	wantOpened(t, carol.run("systemd-run --user --quiet --wait --pipe try-open"), allNodes)
 	wantEqual(t, "/etc after disable", root(t).run(etcDigest), disabled)
@@ -51,6 +57,7 @@ func TestEnableThatFailsChangesNothing(t *testing.T) {
 		{moduleFile, "rm", "make install"},
 		{moduleFile, "echo damaged >", "a trial login as nobody was refused"},
 		{"/etc/pam.d/common-session", "echo session sufficient pam_permit.so >>", "session required pam_sessiond.so"},
+		{"/etc/security/limits.conf", "echo bob hard as 1000 >", "limits.conf:1: bob has 1000 KiB"},
 		{policyFile, "echo nonsense >", policyFile + ":1:"},
 		{"/usr/local/lib/systemd/system/sessiond.service", "sed -i 's|^ExecStart=.*|ExecStart=/bin/false|'", "journalctl -u sessiond.service"},
 	} {

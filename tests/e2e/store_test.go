@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"testing"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
 const calendarFile = "/var/lib/sessiond/bookings.json"
@@ -26,6 +28,22 @@ func TestBookingSurvivesAPowerCutThatChangesTheMinors(t *testing.T) {
 	root(t).await("sessiond status | grep 'booking 3 are not there'")
 	root(t).run("standin-gpus")
 	alice.comesToOpen(nodes(1))
+}
+
+func TestBookingThatRanOutWhileTheDaemonWasAwayIsNotGrantedAgain(t *testing.T) {
+	takeBookings(t, "")
+	setModuleOptions(t, "timeout=2s")
+	alice := login(t, "alice")
+	end := root(t).run("sessiond book --user alice --for 3s --json && systemctl stop sessiond")
+	root(t).await("test $(date +%%s) -gt %d", decode[api.Receipt](t, end).Booking.End.Unix())
+	alice.opens(gpuNodes(0))
+	login(t, "alice").isRefused("the GPUs could not be closed")
+
+	// Frozen as soon as it is ready, it has had no time for a tick.
+	undo(t, "systemctl restart sessiond")
+	root(t).run("systemctl start sessiond && pkill -STOP -xf '.*/sessiond daemon'")
+	alice.opens(noNodes)
+	root(t).await("pkill -CONT -xf '.*/sessiond daemon'; sessiond history | grep expired")
 }
 
 func TestFullDiskRefusesBookingsAndStillEndsThem(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 )
 
 func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
-	undo(t, "sessiond enable; rm /usr/local/bin/nvidia-smi")
+	undo(t, "rm /usr/local/bin/nvidia-smi; sessiond enable")
 	keep(t, "/etc/pam.d/sshd /etc/security/access.conf "+policyFile)
 	root(t).run(`sessiond disable && rm %s && printf '%%s\n' '+:(directory-admins):ALL' '-:ALL EXCEPT root:ALL' >>/etc/security/access.conf &&
 		sed -i '/^@include common-account/a account sufficient pam_access.so\n-account required pam_slurm_adopt.so action_adopt_failure=deny disable_x11=1' /etc/pam.d/sshd &&

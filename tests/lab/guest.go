@@ -189,7 +189,7 @@ func (g *Guest) awaitBoot(ctx context.Context, previous string) error {
 		default:
 		}
 		// QEMU accepts a connection for a guest that is not listening yet, and then retries ever more slowly.
-		root, err := g.login(ctx, "root", PublicKey, 10*time.Second)
+		root, err := g.login(ctx, "root", g.method(PublicKey), 10*time.Second)
 		if err != nil {
 			return err
 		}

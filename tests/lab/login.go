@@ -36,17 +36,28 @@ type Login struct {
 
 // Login connects and authenticates. A refusal by the session stack shows only when a command is run.
 func (g *Guest) Login(ctx context.Context, user string, auth Auth) (*Login, error) {
-	return g.login(ctx, user, auth, handshakeLimit)
+	return g.login(ctx, user, g.method(auth), handshakeLimit)
 }
 
-func (g *Guest) login(ctx context.Context, user string, auth Auth, greetingLimit time.Duration) (*Login, error) {
-	methods := map[Auth]ssh.AuthMethod{
+// SlowLogin is a login whose user does something else at the password prompt.
+func (g *Guest) SlowLogin(ctx context.Context, user string, meanwhile func()) (*Login, error) {
+	return g.login(ctx, user, ssh.PasswordCallback(func() (string, error) {
+		meanwhile()
+		return password, nil
+	}), handshakeLimit)
+}
+
+func (g *Guest) method(auth Auth) ssh.AuthMethod {
+	return map[Auth]ssh.AuthMethod{
 		PublicKey: ssh.PublicKeys(g.key),
 		Password:  ssh.Password(password),
 		KeyboardInteractive: ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
 			return slices.Repeat([]string{password}, len(questions)), nil
 		}),
-	}
+	}[auth]
+}
+
+func (g *Guest) login(ctx context.Context, user string, method ssh.AuthMethod, greetingLimit time.Duration) (*Login, error) {
 	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(g.Port))
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
@@ -56,7 +67,7 @@ func (g *Guest) login(ctx context.Context, user string, auth Auth, greetingLimit
 	defer greeted.Stop()
 	client, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
 		User: user,
-		Auth: []ssh.AuthMethod{methods[auth]},
+		Auth: []ssh.AuthMethod{method},
 		// Any host key will do: the guest is ours, on loopback.
 		HostKeyCallback: func(string, net.Addr, ssh.PublicKey) error {
 			greeted.Reset(handshakeLimit)
@@ -65,7 +76,7 @@ func (g *Guest) login(ctx context.Context, user string, auth Auth, greetingLimit
 		HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("logging in as %s by %s: %w", user, auth, err)
+		return nil, fmt.Errorf("logging in as %s: %w", user, err)
 	}
 	return &Login{ssh.NewClient(client, channels, requests)}, nil
 }
