@@ -132,7 +132,8 @@ func (g *Guest) launch(ctx context.Context, progress io.Writer) (err error) {
 	}
 	fmt.Fprintf(progress, "lab: booting Debian %s (%s)\n", g.Suite, accel)
 
-	cmdline := "root=/dev/vda rw console=ttyS0 quiet mitigations=off drm_kms_helper.fbdev_emulation=0"
+	// With fixed addresses the emulator can reuse its translation of a library, and programs start several times sooner.
+	cmdline := "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps init_on_alloc=0 drm_kms_helper.fbdev_emulation=0"
 	if g.CgroupV1 {
 		cmdline += " systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
 	}
