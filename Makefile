@@ -20,7 +20,7 @@ MANUALS := sessiond.1 sessiond-policy.5 pam_sessiond.8
 NFPM_VERSION := v2.48.0
 NFPM := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpu-sessiond/nfpm-$(NFPM_VERSION)/nfpm
 
-.PHONY: all install uninstall deb rpm nfpm clean build-deps lab-deps test-deps demo test test-unit test-e2e test-matrix bench
+.PHONY: all install uninstall deb rpm nfpm clean build-deps lab-deps test-deps demo test test-unit test-e2e test-matrix bench chaos mutants gpu-check
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/sessiond $(BUILD)/pam_sessiond.so $(MANUALS:%=$(BUILD)/%.gz)
@@ -111,8 +111,18 @@ test-e2e: test-deps
 test-matrix: test-deps
 	LAB_SUITE=bookworm LAB_CGROUP=v2 $(E2E)
 	LAB_SUITE=bookworm LAB_CGROUP=v1 $(E2E)
-	LAB_SUITE=trixie LAB_CGROUP=v2 $(E2E)
+	LAB_SUITE=trixie LAB_CGROUP=v2 LAB_BUS=broker LAB_HIDEPID=2 $(E2E)
 
 # BENCH names some of the benchmarks, as in BENCH='booking scan'.
 bench: lab-deps
 	go run ./tests/bench $(BENCH)
+
+chaos: lab-deps
+	CHAOS_FAULTS=$${CHAOS_FAULTS:-500} go test -count=1 -timeout=0 -v ./tests/e2e -run TestChaos
+
+mutants: lab-deps
+	go run ./tests/mutants
+
+# For a machine with NVIDIA's driver. Run it as root.
+gpu-check:
+	go run ./tests/gpucheck

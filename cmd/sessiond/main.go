@@ -63,7 +63,6 @@ func rootCommand() *cobra.Command {
 		plain("disable", "Undo enable, and open the GPUs to all",
 			func(ctx context.Context) error { return setup.Disable(ctx, os.Stdout) }),
 		plain("daemon", "Run the daemon (systemd does this)", daemon.Run),
-		hidden(daemon.TetherCommand, 0, func(context.Context, []string) error { return daemon.Tether() }),
 		hidden(daemon.ProbeCommand, 1, func(_ context.Context, args []string) error { return daemon.Probe(args[0], args[1:]) }),
 		hidden(trial.Command, 0, func(ctx context.Context, _ []string) error { return trial.Serve(ctx) }),
 		hidden(trial.OpenCommand, 1, func(_ context.Context, nodes []string) error { trial.Open(nodes); return nil }),

@@ -15,7 +15,7 @@ func metricsCommand() *cobra.Command {
 	return report("metrics", "Print metrics in Prometheus's text format", fromDaemon((*api.Client).GetMetrics), printMetrics)
 }
 
-// printMetrics writes the format itself. Prometheus's client would start with every command and every login's tether.
+// printMetrics writes the format itself. Prometheus's client would slow the start of every command.
 func printMetrics(out io.Writer, m api.Metrics) {
 	family := func(name, kind, help string) string {
 		fmt.Fprintf(out, "# HELP sessiond_%s %s\n# TYPE sessiond_%[1]s %[3]s\n", name, help, kind)
@@ -35,6 +35,7 @@ func printMetrics(out io.Writer, m api.Metrics) {
 	fmt.Fprintln(out, family("queue_length", "gauge", "Requests that wait for GPUs."), m.QueueLength)
 	fmt.Fprintf(out, "%s %.3f\n", family("scan_age_seconds", "gauge", "Time since the last good scan for holders."), m.ScanAgeSeconds)
 	fmt.Fprintln(out, family("problems", "gauge", "Problems that sessiond status lists."), m.Problems)
+	fmt.Fprintln(out, family("goroutines", "gauge", "Goroutines of the daemon."), m.Goroutines)
 }
 
 func printSeries[T ~string](out io.Writer, name, label string, values map[T]int) {

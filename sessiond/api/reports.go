@@ -114,6 +114,7 @@ type Metrics struct {
 	Kills          map[string]int   `json:"kills"`  // by signal
 	QueueLength    int              `json:"queue_length"`
 	ScanAgeSeconds float64          `json:"scan_age_seconds"`
+	Goroutines     int              `json:"goroutines"`
 	Problems       int              `json:"problems"`
 }
 

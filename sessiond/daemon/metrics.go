@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -62,7 +63,7 @@ func (d *daemon) metrics(ctx context.Context) api.Metrics {
 	jobs, _ := d.jobClaims(ctx, v)
 	status := d.briefStatus(v, jobs...)
 	m := api.Metrics{
-		Version: api.ReportVersion, QueueLength: len(status.Queue), Problems: len(status.Problems), ScanAgeSeconds: time.Since(d.seen.Load().at).Seconds(),
+		Version: api.ReportVersion, Goroutines: runtime.NumGoroutine(), QueueLength: len(status.Queue), Problems: len(status.Problems), ScanAgeSeconds: time.Since(d.seen.Load().at).Seconds(),
 		GPUs:   zeroes(api.GPUFree, api.GPUHeld, api.GPUClaimed, api.GPUPending, api.GPUMaintenance, api.GPUUnmanaged, api.GPUStuck),
 		Strays: zeroes(api.Overrun, api.Container, api.Stray),
 	}

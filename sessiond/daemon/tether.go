@@ -1,29 +1,23 @@
 package daemon
 
+// // cgo builds tether.c.
+import "C"
+
 import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
-// A login that joins a job leaves its scope, which would end for want of processes, and logind could
-// then do nothing to the login. A tether is a process that stays in the scope and passes signals on.
-
-// TetherCommand is the subcommand that runs Tether.
-const TetherCommand = "tether"
-
-const tetheredFD = 3
-
+// startTether leaves a process in a login's scope. The login is about to leave for its job, and the
+// scope would end for want of processes; logind could then do nothing to the login.
 func startTether(login *process.Handle, scope gate.Scope) error {
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{"sessiond", TetherCommand}, Env: []string{"GOMAXPROCS=1"},
+		Path: "/proc/self/exe", Args: []string{"sessiond", "tether"}, Env: []string{},
 		ExtraFiles: []*os.File{login.PIDFD}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {
@@ -44,21 +38,4 @@ func reap(cmd *exec.Cmd) {
 		child.Close()
 	}
 	_ = cmd.Wait()
-}
-
-// Tether passes signals to the login whose pidfd it inherited, until that ends.
-func Tether() error {
-	if err := unix.SetNonblock(tetheredFD, true); err != nil {
-		return fmt.Errorf("the daemon starts this command itself: %w", err)
-	}
-	login := process.Handle{PIDFD: os.NewFile(tetheredFD, "pidfd")}
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, unix.SIGTERM, unix.SIGHUP, unix.SIGINT)
-	go func() {
-		for received := range signals {
-			_ = login.Signal(received.(unix.Signal)) // it may have ended
-		}
-	}()
-	login.Wait()
-	return nil
 }

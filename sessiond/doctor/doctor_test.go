@@ -154,6 +154,7 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 		{edit("gres.conf", "0-1", "0-3"), "24.11", "", "slurm-gres fail nodes.conf:3"},
 		{files{"gres.conf": "Name=gpu Count=2"}, "24.11", "", "slurm-gres fail gres.conf:1"},
 		{files{"gres.conf": "AutoDetect=nvml"}, "24.11", "", ""},
+		{nil, "24.11", "cpu1", "slurm-gres warn slurm.conf"},
 		{mps, "24.11", "", ""},
 		{mps.with(edit("slurm.conf", "FastSchedule=1", `SallocDefaultCommand="srun --pty bash"`)), "19.05.2", "", "slurm-mps fail gres.conf:2, slurm-version warn"},
 		{mps, "", "", "slurm-mps unknown gres.conf:2, slurm-version unknown"},
@@ -170,7 +171,7 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 
 func TestConfigurationThatCannotBeCheckedIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"Include ./slurm.conf": "nodes.conf:1: ", "NodeName=n[1-999999999]": "more than 131072 hosts",
+		"Include ./slurm.conf": "nodes.conf:1: ", "NodeName=a\u00a0Gres=gpu": "no-break space", "NodeName=n[1-999999999]": "more than 131072 hosts",
 		strings.Repeat("NodeName=n[1-99999]\n", 10000): "nodes.conf:6: the lists up to here",
 	} {
 		if _, err := soundSlurm.with(files{"nodes.conf": text}).examine(t, "", ""); err == nil || !strings.Contains(err.Error(), want) {

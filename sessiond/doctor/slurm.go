@@ -134,6 +134,9 @@ func (c cluster) checkGRES() (findings []Finding) {
 		}
 	}
 	if findings == nil && c.root == nil {
+		if !slices.ContainsFunc(c.nodes, func(node slurm.Node) bool { return node.GPUs() > 0 }) {
+			return found(Warn, api.Source{File: c.conf.Path}, "if it has any, add Gres=gpu:COUNT to its NodeName line", "no node that was checked is given a GPU, so every job could open all that it has")
+		}
 		return found(Pass, api.Source{}, "", "slurm.conf and gres.conf agree; only a node itself can tell whether it has more GPUs")
 	}
 	return findings

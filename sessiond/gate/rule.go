@@ -29,6 +29,9 @@ type Rule struct {
 	runs   map[api.BookingID]Rule
 }
 
+// DeviceAllow returns the rule as systemd is told it.
+func (r Rule) DeviceAllow() []string { return slices.Clone(r.allow) }
+
 // WithRuns returns a user's rule, with narrower ones for the scopes of their runs.
 func (r Rule) WithRuns(runs map[api.BookingID]Rule) Rule {
 	r.runs = runs

@@ -120,7 +120,9 @@ func (r *confReader) read(path string) error {
 	}
 	for number, line := range logicalLines(text) {
 		at := api.Source{File: path, Line: number}
-		if include := includeLine.FindStringSubmatch(line); include != nil {
+		if r.copied && strings.Contains(line, "\u00a0") { // a running slurmd has accepted its own file
+			err = fmt.Errorf("%s: the line has a no-break space, as pasted from a web page, which Slurm does not read as a space; type it again", at)
+		} else if include := includeLine.FindStringSubmatch(line); include != nil {
 			err = r.include(strings.ReplaceAll(include[1], "%c", r.cluster), at)
 		} else if pairs := keyValue.FindAllStringSubmatch(line, -1); pairs != nil {
 			err = r.add(pairs, at)

@@ -95,7 +95,7 @@ func (g GRES) SharedWithMPS(n *Node) (api.Source, bool) {
 
 // Check goes by the files alone where the inventory is empty.
 func (g GRES) Check(n *Node, inventory gpu.Inventory) error {
-	gres, count := g.of(n.Name), gpuCount(n.gres.Value)
+	gres, count := g.of(n.Name), n.GPUs()
 	// Where the cards are not known, a line for all nodes says nothing of one that is given none.
 	if len(inventory.Cards) == 0 && count == 0 && !slices.ContainsFunc(g.byNode[n.Name], func(r record) bool { return r.Source == gres.Source }) {
 		return nil

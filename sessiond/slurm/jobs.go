@@ -45,6 +45,9 @@ type Finder struct {
 	owners map[Job]api.UID // the key has the socket's time: a requeued job keeps its number
 }
 
+// mute stands for the owner of a stepd that has never answered. No login waits for that one again until it has.
+const mute = ^api.UID(0)
+
 // A node's name can hold underscores and dots; 4294967292 is the extern step.
 var externSocket = regexp.MustCompile(`^(.+)_(\d+)\.4294967292(?:\.\d+)?$`)
 
@@ -55,23 +58,19 @@ func (f *Finder) Find(ctx context.Context, node *Node, uid api.UID) (jobs Jobs, 
 	if err != nil {
 		return nil, nil, fmt.Errorf("the node's jobs cannot be listed: %w", err)
 	}
-	f.mu.Lock()
-	known := f.owners
-	f.mu.Unlock()
-
-	answers := slices.Clone(candidates)
+	answers := f.recall(candidates)
 	errs := make([]error, len(candidates))
 	var asking sync.WaitGroup
-	for i, candidate := range candidates {
-		if answers[i].UID = known[candidate]; uid == 0 || answers[i].UID == 0 || answers[i].UID == uid {
-			asking.Go(func() { errs[i] = answers[i].query(ctx) })
+	for i, job := range answers {
+		if job.UID == mute {
+			errs[i] = errSilent
+		} else if uid == 0 || job.UID == 0 || job.UID == uid {
+			asking.Go(func() { errs[i] = f.ask(ctx, candidates[i], &answers[i]) })
 		}
 	}
 	asking.Wait()
 
-	owners := map[Job]api.UID{}
 	for i, job := range answers {
-		owners[candidates[i]] = job.UID
 		switch {
 		case errors.Is(errs[i], errSilent):
 			silent = append(silent, job.ID)
@@ -79,12 +78,45 @@ func (f *Finder) Find(ctx context.Context, node *Node, uid api.UID) (jobs Jobs, 
 			jobs = append(jobs, job)
 		}
 	}
-	f.mu.Lock()
-	f.owners = owners
-	f.mu.Unlock()
-
 	slices.SortFunc(jobs, func(a, b Job) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(b.ID, a.ID)) })
 	return jobs, silent, nil
+}
+
+// recall returns the candidates with the owners that are known, and forgets all other jobs.
+func (f *Finder) recall(candidates []Job) []Job {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	owners, jobs := map[Job]api.UID{}, slices.Clone(candidates)
+	for i, candidate := range candidates {
+		jobs[i].UID, owners[candidate] = f.owners[candidate], f.owners[candidate]
+	}
+	f.owners = owners
+	return jobs
+}
+
+// remember returns the owner that it had before.
+func (f *Finder) remember(candidate Job, owner api.UID) (before api.UID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if before = f.owners[candidate]; owner != mute || before == 0 {
+		f.owners[candidate] = owner
+	}
+	return before
+}
+
+// ask queries a stepd. If that has never answered, one question stays open with it.
+func (f *Finder) ask(ctx context.Context, candidate Job, job *Job) error {
+	err := job.query(ctx)
+	switch {
+	case job.UID != 0:
+		f.remember(candidate, job.UID)
+	case errors.Is(err, errSilent) && f.remember(candidate, mute) == 0:
+		go func(late Job) {
+			_ = late.query(context.Background()) // it ends with the stepd, and then the owner is unknown again
+			f.remember(candidate, late.UID)
+		}(candidate)
+	}
+	return err
 }
 
 func (n *Node) sockets() (jobs []Job, err error) {
@@ -109,10 +141,11 @@ func (j *Job) query(ctx context.Context) error {
 		return err
 	}
 	defer stepd.close()
-	if j.UID, err = stepd.owner(); err != nil {
+	owner, err := stepd.owner()
+	if err != nil {
 		return err
 	}
-	j.Stepd = stepd.pid
+	j.UID, j.Stepd = owner, stepd.pid
 	j.State, _, err = stepd.state()
 	return err
 }

@@ -111,6 +111,9 @@ func (c Conf) Nodes(yield func(Node) bool) {
 	}
 }
 
+// GPUs is how many slurm.conf gives the node.
+func (n *Node) GPUs() int { return gpuCount(n.gres.Value) }
+
 // HasExternSteps reports whether jobs get the step that logins are adopted into.
 func (c Conf) HasExternSteps() bool { return c.Get("prologflags").Lists("contain", "x11", "runinjob") }
 

@@ -14,7 +14,10 @@ import (
 var benchmarks = []struct {
 	name string
 	run  func(*bench)
-}{{"booking", booking}, {"idle", idle}, {"scan", scan}}
+}{
+	{"login", login}, {"neighbours", neighbours}, {"burst", burst}, {"load", load}, {"leaks", leaks},
+	{"ways", ways}, {"booking", booking}, {"idle", idle}, {"scan", scan},
+}
 
 func main() {
 	log.SetFlags(0)
@@ -26,6 +29,7 @@ func main() {
 	check(guest.Install(ctx))
 	b := &bench{ctx, guest}
 	b.root("sessiond enable")
+	b.prepareLogins()
 	for _, benchmark := range benchmarks {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], benchmark.name) {
 			fmt.Printf("\n== %s\n", benchmark.name)

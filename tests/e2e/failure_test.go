@@ -154,7 +154,7 @@ func TestOnlyRootPlacesLoginsAndReloads(t *testing.T) {
 		alice.fails(1, "sessiond policy reload", "only root")
 		alice.isConfined()
 	}
-	refusedBy("Rejected send message")
+	refusedBy(map[bool]string{false: "Rejected send message", true: "not authorized to send"}[guest.Broker])
 
 	// The daemon checks for itself, should the bus policy be loosened.
 	undo(t, "systemctl reload dbus")

@@ -81,7 +81,7 @@ func cpuQuota(uid string) string {
 func TestExclusiveBookingHoldsOthersBackAndLiftsHoweverItEnds(t *testing.T) {
 	// A generous share, or the others would take minutes to answer under emulation.
 	const policy = "exempt.users = ['admin']\nbooking.exclusive_cpu_percent = 60\n"
-	root(t).run("loginctl terminate-user carol dana; systemctl stop user-1002.slice user-5000.slice")
+	root(t).run("systemctl stop user-{1002,4000,5000,65534}.slice")
 	takeBookings(t, policy)
 	undo(t, "systemctl set-property --runtime user-1001.slice CPUQuota=; rm /run/systemd/system.control/user-1001.slice.d/50-CPUQuota.conf")
 	alice, bob, admin := login(t, "alice"), login(t, "bob"), login(t, "admin")

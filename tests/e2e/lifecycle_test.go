@@ -29,6 +29,8 @@ func TestRequeuedJobEndsItsLoginsAndIsJoinedAgain(t *testing.T) {
 	root(t).await("squeue -h -j %s -o %%T | grep PENDING", j.id)
 	login(t, "alice").isConfined()
 
+	// slurmd takes 2 s to forget a job, and until then starts it again without an extern step. Slurm itself would wait 2 minutes.
+	root(t).await("test $(date +%%s) -gt $((%s + 2))", root(t).run("date +%%s"))
 	root(t).run("scontrol update job=%s starttime=now && scontrol release %[1]s", j.id)
 	j = awaitJob(t, j.id)
 	login(t, "alice").isIn(j)

@@ -65,11 +65,11 @@ func TestUnmanagedGPUIsOpenToAll(t *testing.T) {
 	wantText(t, bob.screen("true"), "has only unmanaged GPU 0")
 	bob.opens(nodes(2))
 	wantEqual(t, "status", bob.run("sessiond"), strings.Join([]string{
-		"GPU  MODEL         PCI ADDRESS   NODE          OPEN TO",
-		"0    Stand-in GPU  0000:00:10.0  /dev/nvidia2  all",
-		"1    Stand-in GPU  0000:00:11.0  /dev/nvidia0  Slurm jobs",
-		"2    Stand-in GPU  0000:00:12.0  /dev/nvidia3  Slurm jobs",
-		"3    Stand-in GPU  0000:00:13.0  /dev/nvidia1  Slurm jobs",
+		"GPU MODEL                    MEMORY LOAD  WHOSE                     UNTIL",
+		"0   Stand-in GPU                  -    -  open to all",
+		"1   Stand-in GPU                  -    -  free",
+		"2   Stand-in GPU                  -    -  free",
+		"3   Stand-in GPU                  -    -  free",
 	}, "\n"))
 
 	undo(t, "standin-gpus")

@@ -25,12 +25,17 @@ const bootLimit = 5 * time.Minute
 type Platform struct {
 	Suite    string // a Debian code name
 	CgroupV1 bool
+	Broker   bool   // dbus-broker in place of dbus-daemon
+	HidePID  bool   // /proc is mounted with hidepid=2
 	Memory   string // as QEMU reads it; 2G unless set
 }
 
-// PlatformFromEnv reads LAB_SUITE and LAB_CGROUP. The default is Debian 12 with cgroup v2.
+// PlatformFromEnv reads LAB_SUITE, LAB_CGROUP, LAB_BUS and LAB_HIDEPID. The default is Debian 12 with cgroup v2.
 func PlatformFromEnv() Platform {
-	return Platform{Suite: cmp.Or(os.Getenv("LAB_SUITE"), "bookworm"), CgroupV1: os.Getenv("LAB_CGROUP") == "v1"}
+	return Platform{
+		Suite: cmp.Or(os.Getenv("LAB_SUITE"), "bookworm"), CgroupV1: os.Getenv("LAB_CGROUP") == "v1",
+		Broker: os.Getenv("LAB_BUS") == "broker", HidePID: os.Getenv("LAB_HIDEPID") == "2",
+	}
 }
 
 // Guest is a running lab machine.
@@ -69,11 +74,32 @@ func Start(ctx context.Context, platform Platform, progress io.Writer) (*Guest, 
 	if err == nil {
 		err = g.awaitBoot(ctx, "")
 	}
+	if err == nil && g.qemu != nil {
+		err = g.vary(ctx)
+	}
 	if err != nil {
 		g.Stop()
 		return nil, err
 	}
 	return g, nil
+}
+
+// vary makes the changes to a fresh guest that take a reboot.
+func (g *Guest) vary(ctx context.Context) error {
+	var changes []string
+	if g.Broker {
+		changes = append(changes, "systemctl enable dbus-broker")
+	}
+	if g.HidePID {
+		changes = append(changes, "echo proc /proc proc defaults,hidepid=2 0 0 >>/etc/fstab")
+	}
+	if changes == nil {
+		return nil
+	}
+	if _, err := g.root.Run(strings.Join(changes, " && ")); err != nil {
+		return err
+	}
+	return g.Reboot(ctx)
 }
 
 // KeyFile is the private key that root and every user in the guest accept.

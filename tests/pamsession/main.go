@@ -1,5 +1,6 @@
 // Command pamsession is a PAM application other than sshd: "pamsession SERVICE USER COMMAND..."
 // opens and closes a silent session, opens another in the same process, and runs the command in it.
+// With SESSIONS set, it opens that many in all.
 package main
 
 import (
@@ -9,13 +10,17 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"strconv"
 
 	"github.com/msteinert/pam/v2"
 )
 
 func main() {
-	if err := inSession(pam.Silent, func() error { return nil }); err != nil {
-		log.Fatal(err)
+	sessions, _ := strconv.Atoi(os.Getenv("SESSIONS"))
+	for range max(sessions, 2) - 1 {
+		if err := inSession(pam.Silent, func() error { return nil }); err != nil {
+			log.Fatal(err)
+		}
 	}
 	cmd := exec.CommandContext(context.Background(), os.Args[3], os.Args[4:]...)
 	cmd.Stdout = os.Stdout

@@ -9,7 +9,7 @@ recipe=$(dirname "$0")
 root=$out/root
 trap 'rm -rf --one-file-system "$root"' EXIT
 
-packages="systemd-sysv udev dbus dbus-user-session libpam-systemd login kmod procps iproute2 lsof tzdata
+packages="systemd-sysv udev dbus dbus-broker dbus-user-session libpam-systemd login kmod procps iproute2 lsof tzdata
 	linux-image-amd64 initramfs-tools linux-headers-amd64 gcc libc6-dev make
 	openssh-server openssh-client rsync xauth sudo cron at tmux screen libnss-extrausers
 	slurmd slurmctld slurm-client munge libpam-slurm-adopt podman crun uidmap"

@@ -41,6 +41,8 @@ install -d /var/spool/slurmd
 
 # Slurm cannot resolve even 127.0.0.1 until the network is up.
 systemctl enable systemd-networkd systemd-networkd-wait-online standin-gpus munge slurmctld slurmd
+systemctl disable dbus-broker
+systemctl --global disable dbus-broker
 # Each of these costs seconds of emulated time, and no test needs them.
 systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer \
 	e2scrub_reap.service fstrim.timer getty-static.service \

@@ -1,0 +1,145 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
+)
+
+// worker is a user who logs in again and again. Any command of theirs may fail in a storm, so they
+// keep their own account of what they may have, and of what they were promised.
+type worker struct {
+	t      *testing.T
+	user   string
+	random *rand.Rand
+
+	rounds, logins, withGPU atomic.Int64
+
+	asked    []int       // the GPUs that they have asked for, and not seen gone since
+	promised api.Booking // acknowledged, and not yet asked to be released
+	holder   string      // the boot, and the pid of their process on it
+}
+
+func (w *worker) run(ctx context.Context, work func(*worker, *lab.Login)) {
+	for ; ctx.Err() == nil; w.rounds.Add(1) {
+		if login, err := guest.Login(ctx, w.user, lab.PublicKey); err == nil {
+			hung := time.AfterFunc(patience/2, login.Close) // after a power cut nothing answers
+			work(w, login)
+			hung.Stop()
+			login.Close()
+		}
+	}
+}
+
+func (w *worker) awaitRound() {
+	w.t.Helper()
+	before := w.rounds.Load()
+	eventually(w.t, func() error {
+		if w.rounds.Load() == before {
+			return errors.New(w.user + " is stuck")
+		}
+		return nil
+	})
+}
+
+// opened returns the GPUs' own nodes that the login opens, and false if it was refused or cut off.
+func (w *worker) opened(login *lab.Login) (whereAmIOutput string, gpus []string, in bool) {
+	out, err := login.Run(whereAmI)
+	if err != nil {
+		return "", nil, false
+	}
+	opened, err := parseOpened(out)
+	if err != nil && !strings.Contains(out, "ENOENT") { // the driver loads after a boot
+		w.t.Error(err)
+	}
+	gpus = slices.DeleteFunc(opened, func(node string) bool { return slices.Contains(sharedNodes, node) })
+	w.logins.Add(1)
+	w.withGPU.Add(int64(min(1, len(gpus))))
+	return out, gpus, true
+}
+
+var inJob = regexp.MustCompile(`/job_(\d+)/`)
+
+func (w *worker) useSlurm(login *lab.Login) {
+	out, gpus, in := w.opened(login)
+	if !in {
+		return
+	}
+	job := inJob.FindStringSubmatch(out)
+	if job == nil && len(gpus) > 0 || len(gpus) > 1 {
+		w.t.Errorf("%s has GPUs without a claim:\n%s", w.user, out)
+	}
+	if job != nil {
+		if owner, err := login.Run("squeue -h -t all -o %u -j " + job[1]); err == nil && owner != w.user && owner != "" {
+			w.t.Errorf("%s is in %s's job:\n%s", w.user, owner, out)
+		}
+	}
+	command := "squeue -h --me | grep -q . || sbatch -o /dev/null --gres=gpu:1 --wrap 'sleep 1d'"
+	if job != nil && w.random.IntN(2) == 0 {
+		command = "scancel --me"
+	}
+	_, _ = login.Run("timeout 10 sh -c \"" + command + "\"")
+}
+
+func (w *worker) useBookings(login *lab.Login) {
+	out, gpus, in := w.opened(login)
+	if !in {
+		return
+	}
+	for _, gpu := range gpus {
+		if !slices.ContainsFunc(w.asked, func(index int) bool { return node(index) == gpu }) {
+			w.t.Errorf("%s has a GPU without a claim, having asked for %v:\n%s", w.user, w.asked, out)
+		}
+	}
+	listed, err := login.Run("timeout 10 sessiond bookings --json")
+	calendar, decodeErr := api.Document[api.Bookings](listed).Decode()
+	if err != nil || decodeErr != nil {
+		return
+	}
+	own := slices.DeleteFunc(calendar.Bookings, func(b api.Booking) bool { return b.User != w.user })
+	if w.promised.ID != 0 && !slices.ContainsFunc(own, func(b api.Booking) bool { return b.ID == w.promised.ID && slices.Equal(b.GPUs, w.promised.GPUs) }) {
+		w.t.Errorf("%+v is lost from:\n%s", w.promised, listed)
+	}
+	w.checkHolder(login)
+	switch {
+	case len(own) == 0:
+		w.book(login)
+	case w.random.IntN(2) == 0:
+		w.promised, w.holder = api.Booking{}, ""
+		if _, err := login.Run(fmt.Sprint("pkill -U $UID -x hold; timeout 10 sessiond release ", own[0].ID)); err == nil && len(own) == 1 {
+			w.asked = nil
+		}
+	}
+}
+
+const thisBoot = "$(cat /proc/sys/kernel/random/boot_id)"
+
+func (w *worker) book(login *lab.Login) {
+	index := w.random.IntN(3)
+	w.asked = append(w.asked, index)
+	out, err := login.Run(fmt.Sprintf("timeout 10 sessiond book --json --for 30d --gpu-ids %d", index))
+	if receipt, decodeErr := api.Document[api.Receipt](out).Decode(); err == nil && decodeErr == nil {
+		w.promised = receipt.Booking
+		if holder, err := login.Run(fmt.Sprintf("pid=$(hold -b %s) && echo %s $pid", node(index), thisBoot)); err == nil {
+			w.holder = holder
+		}
+	}
+}
+
+func (w *worker) checkHolder(login *lab.Login) {
+	if boot, pid, holds := strings.Cut(w.holder, " "); holds {
+		if out, _ := login.Run(fmt.Sprintf("test %s != %s || "+isAlive+" || echo ended", thisBoot, boot, pid)); out == "ended" {
+			w.t.Errorf("%s's process %s was ended during their booking", w.user, pid)
+		}
+	}
+}
