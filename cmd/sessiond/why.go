@@ -42,7 +42,7 @@ func printExplanation(out io.Writer, e api.Explanation) {
 	if e.GPUs != nil {
 		printWrapped(out, "", fmt.Sprintf("%s may open %s, says the kernel.", e.Subject, e.GPUs.Phrase()))
 	} else if e.Rule != "" {
-		printWrapped(out, "", e.Subject+" is not there for the kernel to judge.")
+		printWrapped(out, "", e.Subject+" could not be put to the kernel.")
 	}
 	if e.Rule != "" {
 		printWrapped(out, "Rule: ", fmt.Sprintf("%s: %s.", e.Rule, e.Reason))

@@ -82,6 +82,7 @@ type Session struct {
 	Scope   string    `json:"scope"`
 	UID     UID       `json:"uid"`
 	User    string    `json:"user"`
+	PID     int       `json:"pid,omitempty"`     // of the process that opened it
 	Service string    `json:"service,omitempty"` // unknown for a login that the daemon did not place
 	Since   time.Time `json:"since,omitzero"`
 	Outcome Outcome   `json:"outcome"`

@@ -65,10 +65,10 @@ func (s *service) PlaceLogin(sender dbus.Sender, request api.Document[api.Login]
 }
 
 func (s *service) RecordLogin(sender dbus.Sender, request api.Document[api.Decision]) *dbus.Error {
-	return s.handle(sender, rootOnly, func(context.Context, caller) error {
+	return s.handle(sender, rootOnly, func(_ context.Context, c caller) error {
 		decision, err := request.Decode()
 		if err == nil {
-			s.daemon.recordLogin(decision)
+			s.daemon.recordLogin(decision, c.pid)
 		}
 		return err
 	})

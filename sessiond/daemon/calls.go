@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -105,15 +106,12 @@ func (s *service) handle(sender dbus.Sender, allowed audience, work func(context
 
 // identify fails for a caller that has hung up, so a call that waited for a frozen daemon does nothing.
 func (s *service) identify(ctx context.Context, sender dbus.Sender) (caller, error) {
-	var credentials map[string]dbus.Variant
-	err := s.bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionCredentials", 0, string(sender)).Store(&credentials)
-	if err != nil {
+	// Not GetConnectionCredentials: dbus-broker answers that with a pidfd, and drops a connection that takes no descriptors.
+	user := s.bus.BusObject().GoWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixUser", 0, nil, string(sender))
+	var uid, pid uint32
+	err := s.bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixProcessID", 0, string(sender)).Store(&pid)
+	if err := cmp.Or(err, (<-user.Done).Store(&uid)); err != nil {
 		return caller{}, err
-	}
-	uid, hasUID := credentials["UnixUserID"].Value().(uint32)
-	pid, hasPID := credentials["ProcessID"].Value().(uint32)
-	if !hasUID || !hasPID {
-		return caller{}, errors.New("the bus does not say who is calling")
 	}
 	return caller{api.UID(uid), int(pid)}, nil
 }

@@ -163,9 +163,9 @@ func (d *daemon) handOver(ctx context.Context) {
 		c.HandOver(g, func(uid api.UID) bool { return uid == 0 || !v.policy.Enforce || d.gate.Knows(uid) })
 		for _, id := range idle {
 			c.End(id, g.Now, booking.Idle)
-			d.clerk.shaken = true
 		}
 	})
+	d.clerk.shaken = d.clerk.shaken || !same(v.calendar, d.view.Load().calendar)
 }
 
 // watchBookings returns the bookings that have been idle for too long, and warns of those that soon will have.

@@ -64,10 +64,18 @@ func (d *daemon) explain(ctx context.Context, c caller, question api.Question) (
 // latestLogin returns a process of a user's newest login, or nil.
 func latestLogin(uid api.UID) (latest *why.Subject) {
 	for _, scope := range gate.Scopes() {
-		if pids := scope.PIDs(); scope.UID == uid && pids != nil {
-			if subject, err := why.Observe(slices.Min(pids)); err == nil && (latest == nil || subject.Started.After(latest.Started)) {
-				latest = subject
-			}
+		if scope.UID != uid {
+			continue
+		}
+		pids := scope.PIDs()
+		if record, _ := api.ReadDocument[api.Session](recordFile(scope.Name)); record.Outcome == api.Adopted { // its scope has only the tether
+			pids = []int{record.PID}
+		}
+		if pids == nil {
+			continue
+		}
+		if subject, err := why.Observe(slices.Min(pids)); err == nil && (latest == nil || subject.Started.After(latest.Started)) {
+			latest = subject
 		}
 	}
 	return latest

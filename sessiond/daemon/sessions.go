@@ -18,7 +18,7 @@ const recordsDir = "/run/sessiond/logins"
 func recordFile(scope string) string { return filepath.Join(recordsDir, filepath.Base(scope)) }
 
 // recordLogin logs a decision, and keeps what the cgroup tree cannot tell of the login.
-func (d *daemon) recordLogin(decision api.Decision) {
+func (d *daemon) recordLogin(decision api.Decision, pid int) {
 	login, placement := decision.Login, decision.Placement
 	priority := journal.PriInfo
 	if placement.Outcome == api.Refused {
@@ -31,7 +31,7 @@ func (d *daemon) recordLogin(decision api.Decision) {
 		return
 	}
 	session := api.Session{
-		User: login.User, Service: login.Service, Since: time.Now(),
+		User: login.User, PID: pid, Service: login.Service, Since: time.Now(),
 		Outcome: placement.Outcome, Job: placement.Job, GPUs: decision.GPUs(),
 	}
 	if err := writeDocument(recordFile(placement.Scope), session); err != nil {

@@ -78,8 +78,10 @@ func latest(kills []api.Kill) []api.Kill {
 
 func (f Facts) subject() string {
 	switch {
+	case f.Subject == nil:
+		return f.User + "'s next login"
 	case f.AboutUser:
-		return "A login of " + f.User + "'s"
+		return f.User + "'s newest login"
 	case f.AboutCaller:
 		return "This shell"
 	}

@@ -47,8 +47,13 @@ func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
 	wantText(t, joined.run("%s %s", why, pane), `"gpus": []`, `"kind": "multiplexer"`, attach)
 	explained(t, joined.run(why), j.gpus().Phrase()+"; job; [];")
 	explained(t, joined.run("CUDA_VISIBLE_DEVICES=3 "+why), j.gpus().Phrase()+"; job; [environment];")
-	explained(t, joined.run("sudo su - alice -c '%s'", why), "no GPU; scope; [sudo]; "+attach)
-	explained(t, root(t).run(why+" alice"), "no GPU; scope; [job]; "+attach)
+	explained(t, root(t).run(why+" alice"), j.gpus().Phrase()+"; job; [job];")
+	afterSu := "no GPU; scope; [sudo]; " + attach
+	if guest.CgroupV1 { // where logind still knows the login, and opens no other session
+		afterSu = j.gpus().Phrase() + "; job; [];"
+	}
+	explained(t, joined.run("sudo su - alice -c '%s'", why), afterSu)
+	wantText(t, root(t).run("sessiond why games"), "games's next login", "Rule: scope")
 	explained(t, root(t).run(why), "GPUs 0,1,2,3; exemption; [];")
 	explained(t, root(t).run("systemd-run --quiet --wait --pipe --uid=bob "+why), "GPUs 0,1,2,3; none; [];")
 	old.fails(1, "sessiond why 1", "only root may ask about another user")
