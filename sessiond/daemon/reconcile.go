@@ -72,6 +72,11 @@ func (d *daemon) reload(ctx context.Context) error {
 func (d *daemon) followDrivers(ctx context.Context, regardless bool) {
 	d.reconciling.Lock()
 	defer d.reconciling.Unlock()
+	d.survey(ctx, regardless)
+}
+
+// survey is followDrivers with d.reconciling held.
+func (d *daemon) survey(ctx context.Context, regardless bool) {
 	changed := d.watcher.changed()
 	if changed {
 		d.gate.Forget()

@@ -40,6 +40,7 @@ func (d *daemon) amend(ctx context.Context, change func(*booking.Calendar, booki
 	if ctx.Err() != nil {
 		return api.Receipt{}, overloadError{errors.New("sessiond is too busy; try again")}
 	}
+	d.survey(context.WithoutCancel(ctx), false) // a grant must not name a driver that has just gone
 	var b booking.Booking
 	err := d.turn(ctx, func(c *booking.Calendar, g booking.Ground) (err error) {
 		b, err = change(c, g)

@@ -44,6 +44,9 @@ func (inv Inventory) MakeNodes(cards []Card) error {
 		nodes[card.Path()] = card.Device
 	}
 	for path, device := range nodes {
+		if old, is := DeviceAt(path); is && old != device { // nvidia-uvm was loaded again, with another major
+			_ = os.Remove(path) // or it stays as it was
+		}
 		if err := MakeNode(path, device, fs.FileMode(mode), uid, gid); err != nil {
 			return err
 		}
