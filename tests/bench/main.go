@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -27,15 +28,24 @@ func main() {
 	check(err)
 	defer guest.Stop()
 	check(guest.Install(ctx))
-	b := &bench{ctx, guest}
+	b := &bench{ctx: ctx, guest: guest}
 	b.root("sessiond enable")
 	b.prepareLogins()
 	for _, benchmark := range benchmarks {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], benchmark.name) {
 			fmt.Printf("\n== %s\n", benchmark.name)
-			benchmark.run(b)
+			b.try(benchmark.run)
 		}
 	}
+	if b.failed {
+		check(errors.New("a benchmark has failed"))
+	}
+}
+
+// try goes on to the next benchmark after one that fails.
+func (b *bench) try(benchmark func(*bench)) {
+	defer func() { b.failed = recover() != nil || b.failed }()
+	benchmark(b)
 }
 
 // check panics, so that the guest is stopped.
@@ -46,8 +56,9 @@ func check(err error) {
 }
 
 type bench struct {
-	ctx   context.Context
-	guest *lab.Guest
+	ctx    context.Context
+	guest  *lab.Guest
+	failed bool
 }
 
 func (b *bench) root(format string, args ...any) string { return run(b.guest.Root(), format, args...) }

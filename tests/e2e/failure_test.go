@@ -88,7 +88,7 @@ func TestFrozenDaemonIsGivenUpOnAndLeavesTheLoginAlone(t *testing.T) {
 func TestFrozenBusLetsAdminsIn(t *testing.T) {
 	setPolicy(t, "exempt.users = ['admin']")
 	removePAMSystemd(t) // it would wait for the bus itself, for longer than we do
-	freeze(t, mainPID(t, "dbus"))
+	freeze(t, root(t).run("pgrep -u messagebus | xargs"))
 	login(t, "root").opens(allNodes)
 	login(t, "admin").run("true")
 	login(t, "alice").isRefused("did not answer in time")
