@@ -49,7 +49,7 @@ func cudaDevices(hold bool) (uuids []string, _ error) {
 	case C.NO_CONTEXT:
 		return nil, errors.New("CUDA made no context")
 	}
-	for u := range slices.Chunk(C.GoBytes(unsafe.Pointer(&raw), count*16), 16) {
+	for u := range slices.Chunk(unsafe.Slice((*byte)(unsafe.Pointer(&raw)), count*16), 16) {
 		uuids = append(uuids, fmt.Sprintf("GPU-%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:]))
 	}
 	return uuids, nil
