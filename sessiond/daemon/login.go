@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
@@ -47,7 +48,7 @@ func (v *view) placeBooked(login api.Login) api.Placement {
 		return api.Placement{Outcome: api.Refused, Reason: bars}
 	}
 	placement := policy.DecideBooked(login.UID, v.calendar)
-	placement.Granted = nodesOf(v.granted(login.UID))
+	placement.Granted = gpu.NodesOf(v.granted(login.UID))
 	return placement
 }
 

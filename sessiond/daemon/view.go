@@ -125,20 +125,13 @@ func (v *view) rule(uid api.UID, exempt bool) gate.Rule {
 func (v *view) fallback() api.Fallback {
 	fallback := v.policy.Fallback(v.mode)
 	for _, b := range v.active() {
-		grant := api.Grant{UID: b.UID, Devices: nodesOf(v.grantedUnder(b.ID)), Until: b.End}
+		grant := api.Grant{UID: b.UID, Devices: gpu.NodesOf(v.grantedUnder(b.ID)), Until: b.End}
 		if b.Want.Exclusive && v.policy.Booking.ExclusiveBlocksLogins {
 			grant.Bars = policy.HasMachine(b)
 		}
 		fallback.Grants, fallback.GPUs = append(fallback.Grants, grant), v.inventory.GPUs()
 	}
 	return fallback
-}
-
-func nodesOf(cards []gpu.Card) (nodes []api.Device) {
-	for _, card := range cards {
-		nodes = append(nodes, card.Nodes()...)
-	}
-	return nodes
 }
 
 func indexesOf(cards []gpu.Card) api.Indexes {

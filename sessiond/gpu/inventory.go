@@ -168,8 +168,11 @@ func (inv Inventory) GPUs() []api.GPU {
 }
 
 // Nodes are the devices of all the cards.
-func (inv Inventory) Nodes() (nodes []api.Device) {
-	for _, card := range inv.Cards {
+func (inv Inventory) Nodes() []api.Device { return NodesOf(inv.Cards) }
+
+// NodesOf returns the devices of some cards.
+func NodesOf(cards []Card) (nodes []api.Device) {
+	for _, card := range cards {
 		nodes = append(nodes, card.Nodes()...)
 	}
 	return nodes
