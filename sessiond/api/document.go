@@ -36,3 +36,12 @@ func ReadDocument[T any](path string) (zero T, _ error) {
 	}
 	return value, nil
 }
+
+// ReadFormat is ReadDocument for a file whose "version" must be the one given.
+func ReadFormat[T interface{ Format() int }](path string, version int) (zero T, _ error) {
+	value, err := ReadDocument[T](path)
+	if err == nil && value.Format() != version {
+		return zero, fmt.Errorf("%s has format %d, not %d", path, value.Format(), version)
+	}
+	return value, err
+}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"fmt"
 	"slices"
 	"time"
 )
@@ -56,14 +55,8 @@ func Unattended(service string) bool {
 	return slices.Contains([]string{"cron", "crond", "atd"}, service)
 }
 
+// Format returns the file's version.
+func (f Fallback) Format() int { return f.Version }
+
 // ReadFallback reads the file. With an error it returns a fallback that exempts only root.
-func ReadFallback(path string) (Fallback, error) {
-	fallback, err := ReadDocument[Fallback](path)
-	if err != nil {
-		return Fallback{}, err
-	}
-	if fallback.Version != FallbackVersion {
-		return Fallback{}, fmt.Errorf("%s has format %d, not %d", path, fallback.Version, FallbackVersion)
-	}
-	return fallback, nil
-}
+func ReadFallback(path string) (Fallback, error) { return ReadFormat[Fallback](path, FallbackVersion) }

@@ -118,11 +118,14 @@ func (d Decision) Message(subject string) []string {
 	return append([]string{first}, d.Placement.Notes...)
 }
 
+// JournalName is what "journalctl -t" finds the entries of the daemon and the module by.
+const JournalName = "sessiond"
+
 // JournalEntry is the message and the fields that record the decision.
 func (d Decision) JournalEntry() (string, map[string]string) {
 	p := d.Placement
 	fields := map[string]string{
-		"SYSLOG_IDENTIFIER": "sessiond",
+		"SYSLOG_IDENTIFIER": JournalName,
 		"MESSAGE_ID":        "9d1c6f0b7a2e4c58b3f4e07a51d6c2e9",
 		"SESSIOND_USER":     d.Login.User,
 		"SESSIOND_UID":      d.Login.UID.String(),

@@ -22,6 +22,8 @@ const (
 // A start that is this late still means now: it took time to type.
 const lateness = time.Minute
 
+var errTooFar = fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
+
 // BusyError says why the GPUs cannot be had.
 type BusyError struct {
 	InTheWay []Booking
@@ -82,7 +84,7 @@ func (b Booking) check(g Ground) error {
 	case !b.End.After(b.Start):
 		return fmt.Errorf("it would end at %s, which is not after its start; give a later end", when.Format(b.End))
 	case b.End.Sub(g.Now) > when.Longest:
-		return fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
+		return errTooFar
 	case limits.Horizon > 0 && b.Start.Sub(g.Now) > time.Duration(limits.Horizon):
 		return fmt.Errorf("you can book at most %s ahead (horizon); start by %s", limits.Horizon, when.Format(g.Now.Add(time.Duration(limits.Horizon))))
 	}
@@ -131,7 +133,7 @@ func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Grou
 	case !end.After(b.End):
 		return fmt.Errorf("booking %d already lasts until %s; give a later time, with its day", id, when.Format(b.End))
 	case end.Sub(g.Now) > when.Longest:
-		return fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
+		return errTooFar
 	case limits.MaxGPUs > 0 && len(b.GPUs) > limits.MaxGPUs:
 		return fmt.Errorf("it has %d GPUs, and your limit is %d at a time (max_gpus); release some first", len(b.GPUs), limits.MaxGPUs)
 	}

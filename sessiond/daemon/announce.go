@@ -79,6 +79,6 @@ func (d *daemon) logBooking(b api.Booking, what string) {
 		message += ": " + b.Note.String()
 	}
 	d.log.send(journal.PriInfo, message, map[string]string{
-		"SYSLOG_IDENTIFIER": "sessiond", "SESSIOND_BOOKING": b.ID.String(), "SESSIOND_USER": b.User, "SESSIOND_UID": b.UID.String(), "SESSIOND_GPUS": b.GPUs.String(),
+		"SESSIOND_BOOKING": b.ID.String(), "SESSIOND_USER": b.User, "SESSIOND_UID": b.UID.String(), "SESSIOND_GPUS": b.GPUs.String(),
 	})
 }

@@ -41,9 +41,8 @@ func (c caller) open() (*process.Handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	status, err := process.Status(c.pid)
 	// Neither uid alone makes a process a user's. Root's real one can be another, as under atd.
-	realUID, effectiveUID := api.UID(status.UIDs[0]), api.UID(status.UIDs[1])
+	realUID, effectiveUID, err := process.UIDs(c.pid)
 	if err != nil || effectiveUID != c.uid || c.uid != 0 && realUID != c.uid || !p.Alive() {
 		p.Close()
 		return nil, fmt.Errorf("process %d is not the caller's", c.pid)

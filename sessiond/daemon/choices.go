@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 
@@ -20,19 +19,16 @@ type storedChoice struct {
 	Job     api.Choice `json:"job"`
 }
 
+func (c storedChoice) Format() int { return c.Version }
+
 func choiceFile(uid api.UID) string { return filepath.Join(choicesDir, uid.String()+".json") }
 
 func readChoice(uid api.UID) (api.Choice, error) {
-	stored, err := api.ReadDocument[storedChoice](choiceFile(uid))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	stored, err := api.ReadFormat[storedChoice](choiceFile(uid), choiceVersion)
+	if errors.Is(err, fs.ErrNotExist) {
 		return api.NoChoice, nil
-	case err != nil:
-		return api.NoChoice, err
-	case stored.Version != choiceVersion:
-		return api.NoChoice, fmt.Errorf("%s has format %d, not %d", choiceFile(uid), stored.Version, choiceVersion)
 	}
-	return stored.Job, nil
+	return stored.Job, err
 }
 
 func writeChoice(uid api.UID, choice api.Choice) error {

@@ -91,24 +91,6 @@ func Run(ctx context.Context) error {
 	return errors.New("lost the system bus")
 }
 
-// watchUsers signals when logind starts a user's slice, which it also does with no login
-// through our module: for a display manager, or for a user who lingers.
-func watchUsers(bus *dbus.Conn) (<-chan struct{}, error) {
-	if err := bus.AddMatchSignal(dbus.WithMatchSender(logind), dbus.WithMatchMember("UserNew")); err != nil {
-		return nil, err
-	}
-	signals, coalesced := make(chan *dbus.Signal, 16), make(chan struct{}, 1)
-	bus.Signal(signals)
-	go func() {
-		for signal := range signals {
-			if signal.Name == logind+".Manager.UserNew" {
-				nudge(coalesced)
-			}
-		}
-	}()
-	return coalesced, nil
-}
-
 func (d *daemon) tellSystemd(state string) {
 	if _, err := notify.SdNotify(false, state); err != nil {
 		d.log.warnf("cannot notify systemd: %v", err)

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // throttle keeps other users to a share of the CPUs while a booking is exclusive, and frees them when none is.
@@ -56,21 +56,9 @@ func (d *daemon) disturbances(v *view, b booking.Booking) string {
 		users += " (here now: " + strings.Join(exempt, ", ") + ")"
 	}
 	containers := "root's containers"
-	if running := runningContainers(); running > 0 {
+	if running := process.CountContainers(); running > 0 {
 		containers += fmt.Sprintf(" (running now: %d)", running)
 	}
 	return fmt.Sprintf("What can still disturb you: root and its services, %s, %s, and other users' %d%% of the CPUs.",
 		users, containers, v.policy.Booking.ExclusiveCPUPercent)
-}
-
-// runningContainers counts those of Docker and podman, under either cgroup version.
-func runningContainers() (count int) {
-	const id = "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]*"
-	for _, tree := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/systemd"} {
-		for _, pattern := range []string{"*.slice/docker-" + id, "*.slice/libpod-" + id, "docker/" + id} {
-			found, _ := filepath.Glob(filepath.Join(tree, pattern)) // fails only for a bad pattern
-			count += len(found)
-		}
-	}
-	return count
 }

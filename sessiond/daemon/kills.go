@@ -20,13 +20,12 @@ type storedKills struct {
 	Kills   []api.Kill `json:"kills"`
 }
 
+func (k storedKills) Format() int { return k.Version }
+
 func readKills() ([]api.Kill, error) {
-	stored, err := api.ReadDocument[storedKills](killsFile)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	stored, err := api.ReadFormat[storedKills](killsFile, killsVersion)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	case err == nil && stored.Version != killsVersion:
-		return nil, fmt.Errorf("%s has format %d, not %d", killsFile, stored.Version, killsVersion)
 	}
 	return stored.Kills, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 )
 
@@ -28,13 +29,14 @@ func (l *logger) warnf(format string, args ...any)  { l.printf(journal.PriWarnin
 func (l *logger) errorf(format string, args ...any) { l.printf(journal.PriErr, format, args...) }
 
 func (l *logger) printf(priority journal.Priority, format string, args ...any) {
-	l.send(priority, fmt.Sprintf(format, args...), map[string]string{"SYSLOG_IDENTIFIER": "sessiond"})
+	l.send(priority, fmt.Sprintf(format, args...), map[string]string{})
 }
 
 func (l *logger) send(priority journal.Priority, message string, fields map[string]string) {
 	if priority > journal.PriWarning && int32(priority) > l.least.Load() {
 		return
 	}
+	fields["SYSLOG_IDENTIFIER"] = api.JournalName
 	if journal.Send(message, priority, fields) != nil {
 		fmt.Fprintln(os.Stderr, message)
 	}

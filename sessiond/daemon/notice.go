@@ -41,7 +41,7 @@ func (d *daemon) tell(n notice, format string, args ...any) {
 	n.Version, n.Time, n.Message = api.ReportVersion, time.Now().Truncate(time.Second), fmt.Sprintf(format, args...)
 	writeToTerminals(n.UID, "\r\n\agpu-sessiond: "+strings.ReplaceAll(n.Message, "\n", "\r\n")+"\r\n")
 	d.log.send(journal.PriInfo, fmt.Sprintf("to user %d: %s", n.UID, strings.ReplaceAll(n.Message, "\n", " ")),
-		map[string]string{"SYSLOG_IDENTIFIER": "sessiond", "SESSIOND_EVENT": n.Event, "SESSIOND_UID": n.UID.String()})
+		map[string]string{"SESSIOND_EVENT": n.Event, "SESSIOND_UID": n.UID.String()})
 	if len(d.view.Load().policy.NotifyCommand) > 0 {
 		select {
 		case d.notices <- n:

@@ -71,7 +71,7 @@ func (d *daemon) recordEvents(events []holders.Event) {
 	for _, e := range events {
 		line := fmt.Sprintf("%s: %s; %s.", e.Phrase(), e.Reason, e.Fate())
 		fields := map[string]string{
-			"SYSLOG_IDENTIFIER": "sessiond", "MESSAGE_ID": "5b0e8a3d41c7496f9a26d1f7c3e08b54", "SESSIOND_PID": strconv.Itoa(e.PID),
+			"MESSAGE_ID": "5b0e8a3d41c7496f9a26d1f7c3e08b54", "SESSIOND_PID": strconv.Itoa(e.PID),
 			"SESSIOND_USER": e.User, "SESSIOND_UID": e.UID.String(), "SESSIOND_GPUS": strconv.Itoa(e.GPU),
 			"SESSIOND_STANDING": string(e.Standing), "SESSIOND_STAGE": string(e.Stage), "SESSIOND_CONTAINER": e.Container.String(),
 		}

@@ -23,7 +23,7 @@ func startTether(login *process.Handle, scope gate.Scope) error {
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("starting its tether: %w", err)
 	}
-	defer func() { go reap(cmd) }() // until then its number cannot become another's
+	defer func() { go collect(cmd) }() // until then its number cannot become another's
 	if err := scope.Add(cmd.Process.Pid); err != nil {
 		_ = cmd.Process.Kill()
 		return fmt.Errorf("moving its tether: %w", err)
@@ -31,8 +31,8 @@ func startTether(login *process.Handle, scope gate.Scope) error {
 	return nil
 }
 
-// reap waits for a child by its pidfd first, since Wait alone would keep a thread for each login.
-func reap(cmd *exec.Cmd) {
+// collect waits for a child by its pidfd first, since Wait alone would keep a thread for each login.
+func collect(cmd *exec.Cmd) {
 	if child, err := process.Open(cmd.Process.Pid); err == nil {
 		child.Wait()
 		child.Close()

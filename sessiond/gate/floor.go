@@ -13,6 +13,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // The floor is static drop-ins, so that it holds from boot and without the daemon.
@@ -86,7 +87,7 @@ func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
 	}
 	users, listErr := g.Users(ctx)
 	for _, uid := range users {
-		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)), removeDropIn(runtimeDropIn(sliceName(uid))))
+		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)), removeDropIn(runtimeDropIn(process.SliceOf(uid))))
 	}
 	g.Forget()
 	return errors.Join(err, listErr, g.systemd.ReloadContext(ctx))

@@ -11,6 +11,7 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // Gate applies rules to systemd's units.
@@ -80,8 +81,8 @@ func (g *Gate) SetUser(ctx context.Context, uid api.UID, rule Rule) error {
 		return nil
 	}
 	user.rule = Rule{}
-	err := g.set(ctx, sliceName(uid), rule)
-	for _, scope := range scopesUnder(sliceName(uid)) {
+	err := g.set(ctx, process.SliceOf(uid), rule)
+	for _, scope := range scopesUnder(process.SliceOf(uid)) {
 		if scopeErr := g.setProperty(ctx, scope.Name, rule.of(scope.Name)); scopeErr != nil && scope.Exists() {
 			err = errors.Join(err, scopeErr)
 		}
@@ -121,7 +122,7 @@ func (g *Gate) PlaceRun(ctx context.Context, pid int, uid api.UID, id api.Bookin
 func (g *Gate) startScope(ctx context.Context, scope Scope, description string, pid int, rule Rule) error {
 	properties := []systemd.Property{
 		systemd.PropDescription(description),
-		systemd.PropSlice(sliceName(scope.UID)),
+		systemd.PropSlice(process.SliceOf(scope.UID)),
 		systemd.PropPids(uint32(pid)),
 		deviceAllow(rule.allow),
 		// The rest is as logind has it.
@@ -163,7 +164,7 @@ func RunJob(ctx context.Context, queue func(done chan<- string) (int, error)) er
 
 // set applies a rule to a unit and all that is under it.
 func (g *Gate) set(ctx context.Context, unit string, rule Rule) error {
-	if err := g.setProperty(ctx, unit, rule); err != nil || !legacy() {
+	if err := g.setProperty(ctx, unit, rule); err != nil || !process.CgroupV1() {
 		return err
 	}
 	property, err := g.systemd.GetUnitTypePropertyContext(ctx, unit, unitKind(unit), "ControlGroup")

@@ -9,28 +9,24 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 const (
-	legacyDevices = cgroupRoot + "/devices"
 	allowAll      = "a *:* rwm"
 	allowAllChars = "c *:* rwm"
 )
 
-// legacy reports whether devices are filtered by cgroup v1.
-func legacy() bool { return cgroups.Mode() != cgroups.Unified }
-
 // mendLegacy finishes on cgroup v1 what systemd cannot. The kernel does not let it reset the list
 // of a cgroup that has children, so systemd only ever adds to it, and additions do not reach the children.
 func mendLegacy(cgroup string, rule Rule) error {
-	if !legacy() {
+	if !process.CgroupV1() {
 		return nil
 	}
-	top := filepath.Join(legacyDevices, cgroup)
+	top := filepath.Join(process.DevicesTree(), cgroup)
 	list, err := os.ReadFile(filepath.Join(top, "devices.list"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // the unit has stopped, and will start with its rule
@@ -107,13 +103,10 @@ func writeEach(path string, entries []string) error {
 
 // leaveLegacyJob takes a process out of the v1 controllers that Slurm uses and systemd does not.
 func leaveLegacyJob(pid int) error {
-	if !legacy() {
-		return nil
-	}
-	controllers, _, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
-	for _, name := range []string{"freezer", "cpuset"} {
-		if strings.Contains(controllers[name], "/step_extern") {
-			err = errors.Join(err, moveTo(filepath.Join(cgroupRoot, name), pid))
+	place, err := process.PlaceOf(pid)
+	for controller, path := range map[string]string{"freezer": place.Freezer, "cpuset": place.CPUSet} {
+		if strings.Contains(path, "/step_extern") {
+			err = errors.Join(err, moveTo(filepath.Join(process.CgroupRoot, controller), pid))
 		}
 	}
 	return err

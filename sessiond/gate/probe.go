@@ -18,10 +18,7 @@ func MakeProbeNodes(managed []gpu.Card) error {
 	if err := os.MkdirAll(api.ProbeDir, 0o755); err != nil {
 		return err
 	}
-	wanted := []api.Device{api.Canary}
-	for _, card := range managed {
-		wanted = append(wanted, card.Nodes()...)
-	}
+	wanted := append(gpu.NodesOf(managed), api.Canary)
 	entries, err := os.ReadDir(api.ProbeDir)
 	for _, entry := range entries {
 		path := filepath.Join(api.ProbeDir, entry.Name())

@@ -53,12 +53,7 @@ func (r Rule) Equal(other Rule) bool {
 
 // Unrestricted allows every device. An empty list would not do: systemd leaves the old filter attached.
 func Unrestricted(inventory gpu.Inventory) Rule {
-	rule := Rule{allow: []string{"block-*", "char-*"}}
-	rule.opened = append(sharedNodes(inventory), api.Canary)
-	for _, card := range inventory.Cards {
-		rule.opened = append(rule.opened, card.Nodes()...)
-	}
-	return rule
+	return Rule{allow: []string{"block-*", "char-*"}, opened: slices.Concat(sharedNodes(inventory), []api.Device{api.Canary}, inventory.Nodes())}
 }
 
 // Granting allows the cards, and every device that is not a GPU.

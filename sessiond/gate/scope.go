@@ -12,9 +12,8 @@ import (
 	"github.com/containerd/cgroups/v3"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
-
-const cgroupRoot = "/sys/fs/cgroup"
 
 const runPrefix = "sessiond-run-"
 
@@ -40,7 +39,7 @@ func Scopes() []Scope {
 // Present returns all but root who have a unit running. Setting a slice's rule can leave an empty cgroup for it.
 func Present() (uids []api.UID) {
 	for _, kind := range []string{"*.scope", "*.service"} {
-		dirs, _ := filepath.Glob(filepath.Join(unitTree(), "user.slice", "user-*.slice", kind)) // fails only for a bad pattern
+		dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", "user-*.slice", kind)) // fails only for a bad pattern
 		for _, dir := range dirs {
 			if uid, ok := sliceOwner(filepath.Base(filepath.Dir(dir))); ok && !slices.Contains(uids, uid) {
 				uids = append(uids, uid)
@@ -52,7 +51,7 @@ func Present() (uids []api.UID) {
 
 // PIDs returns the scope's processes.
 func (s Scope) PIDs() (pids []int) {
-	text, _ := os.ReadFile(filepath.Join(unitTree(), s.path(), "cgroup.procs")) // it may have ended
+	text, _ := os.ReadFile(filepath.Join(process.UnitTree(), s.path(), "cgroup.procs")) // it may have ended
 	for field := range strings.FieldsSeq(string(text)) {
 		if pid, err := strconv.Atoi(field); err == nil {
 			pids = append(pids, pid)
@@ -62,7 +61,7 @@ func (s Scope) PIDs() (pids []int) {
 }
 
 func scopesUnder(slicePattern string) (scopes []Scope) {
-	dirs, _ := filepath.Glob(filepath.Join(unitTree(), "user.slice", slicePattern, "*.scope")) // fails only for a bad pattern
+	dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", slicePattern, "*.scope")) // fails only for a bad pattern
 	for _, dir := range dirs {
 		if uid, ok := sliceOwner(filepath.Base(filepath.Dir(dir))); ok {
 			scopes = append(scopes, Scope{uid, filepath.Base(dir)})
@@ -73,37 +72,28 @@ func scopesUnder(slicePattern string) (scopes []Scope) {
 
 // Exists reports whether the login still has a process.
 func (s Scope) Exists() bool {
-	_, err := os.Stat(filepath.Join(unitTree(), s.path()))
+	_, err := os.Stat(filepath.Join(process.UnitTree(), s.path()))
 	return err == nil
 }
 
 // Add moves a process into the scope. systemd does that only for delegated units.
 func (s Scope) Add(pid int) error {
 	if cgroups.Mode() == cgroups.Hybrid { // systemd then watches this tree to learn that a scope is empty
-		if err := moveTo(filepath.Join(cgroupRoot, "unified", s.path()), pid); err != nil {
+		if err := moveTo(filepath.Join(process.CgroupRoot, "unified", s.path()), pid); err != nil {
 			return err
 		}
 	}
-	return moveTo(filepath.Join(unitTree(), s.path()), pid)
+	return moveTo(filepath.Join(process.UnitTree(), s.path()), pid)
 }
 
 func (s Scope) path() string { return filepath.Join(slicePath(s.UID), s.Name) }
 
 // scopeOf returns the scope under a user's slice that a process is in.
 func scopeOf(pid int, uid api.UID) (Scope, bool) {
-	controllers, unit, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if err != nil {
-		return Scope{}, false
-	}
-	if legacy() {
-		unit = controllers["name=systemd"]
-		// Slurm adopts a process by its controllers, and leaves it in its unit.
-		if !strings.HasPrefix(unit, controllers["devices"]) {
-			return Scope{}, false
-		}
-	}
-	scope := Scope{uid, filepath.Base(unit)}
-	return scope, unit == scope.path() && strings.HasSuffix(unit, ".scope")
+	place, err := process.PlaceOf(pid)
+	scope := Scope{uid, filepath.Base(place.Unit)}
+	// On cgroup v1, Slurm adopts a process by its controllers, and leaves it in its unit.
+	return scope, err == nil && place.Unit == scope.path() && strings.HasSuffix(scope.Name, ".scope") && strings.HasPrefix(place.Unit, place.Devices)
 }
 
 // Users returns all but root whose slice is loaded, or still has a rule from earlier.
@@ -126,22 +116,12 @@ func (g *Gate) Users(ctx context.Context) ([]api.UID, error) {
 	return slices.Compact(uids), nil
 }
 
-func sliceName(uid api.UID) string { return fmt.Sprintf("user-%d.slice", uid) }
-func slicePath(uid api.UID) string { return "/user.slice/" + sliceName(uid) }
+func slicePath(uid api.UID) string { return "/user.slice/" + process.SliceOf(uid) }
 
-// sliceOwner reads the name of a user's slice. Root's does not count: it has no rule.
+// sliceOwner does not count root's slice, which has no rule.
 func sliceOwner(name string) (api.UID, bool) {
-	var uid api.UID
-	_, err := fmt.Sscanf(name, "user-%d.slice", &uid)
-	return uid, err == nil && uid != 0 && name == sliceName(uid)
-}
-
-// unitTree is the hierarchy by which systemd knows a unit's processes.
-func unitTree() string {
-	if legacy() {
-		return cgroupRoot + "/systemd"
-	}
-	return cgroupRoot
+	uid, ok := process.SliceOwner(name)
+	return uid, ok && uid != 0
 }
 
 func moveTo(cgroup string, pid int) error {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // Quota is microseconds of CPU time in each second.
@@ -39,7 +40,7 @@ type ownQuota struct {
 func (g *Gate) Throttle(ctx context.Context, users []api.UID, units []string, total Quota) (err error) {
 	units = slices.Clone(units)
 	for _, uid := range users {
-		units = append(units, sliceName(uid))
+		units = append(units, process.SliceOf(uid))
 	}
 	for _, unit := range throttledUnits() {
 		if !slices.Contains(units, unit) {

@@ -205,13 +205,13 @@ func describe(i *inspection, tid int, held, open []api.Device) error {
 	const firstRenderMinor = 128 // DRM's nodes for screens come before
 	stat, statErr := process.Stat(i.pid)
 	thread, threadErr := process.Stat(tid)
-	status, statusErr := process.Status(tid)
+	uid, _, uidErr := process.UIDs(tid)
 	place, placeErr := process.PlaceOf(tid)
-	if err := errors.Join(statErr, threadErr, statusErr, placeErr); err != nil {
+	if err := errors.Join(statErr, threadErr, uidErr, placeErr); err != nil {
 		return err
 	}
 	p := Process{
-		ID: process.IDOf(i.pid, stat), Name: api.Text(strings.ToValidUTF8(stat.Comm, "?")), UID: api.UID(status.UIDs[0]), Place: place, Devices: held,
+		ID: process.IDOf(i.pid, stat), Name: process.NameOf(stat), UID: uid, Place: place, Devices: held,
 		Exiting:   thread.Flags&process.ExitingFlag != 0,
 		Display:   slices.ContainsFunc(open, func(d api.Device) bool { return d.Major == gpu.DRMMajor && d.Minor < firstRenderMinor }),
 		MPSServer: runsRootsProgram(tid, "nvidia-cuda-mps-server"),

@@ -79,24 +79,6 @@ var ErrEnded = errors.New("the process has ended")
 // IDOf names the process that a stat file was read from.
 func IDOf(pid int, stat procfs.ProcStat) ID { return ID{thisBoot(), pid, stat.Starttime} }
 
-// Stat reads a process's /proc/PID/stat.
-func Stat(pid int) (procfs.ProcStat, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return procfs.ProcStat{}, err
-	}
-	return proc.Stat()
-}
-
-// Status reads a process's /proc/PID/status.
-func Status(pid int) (procfs.ProcStatus, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return procfs.ProcStatus{}, err
-	}
-	return proc.NewStatus()
-}
-
 // ID names the process, unless it has ended.
 func (h *Handle) ID() (ID, error) {
 	stat, err := Stat(h.PID)

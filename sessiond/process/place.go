@@ -3,7 +3,6 @@ package process
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -14,29 +13,44 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
+// CgroupRoot is where the cgroup hierarchies are mounted.
+const CgroupRoot = "/sys/fs/cgroup"
+
+// CgroupV1 reports whether devices are filtered by cgroup v1.
+func CgroupV1() bool { return cgroups.Mode() != cgroups.Unified }
+
+// UnitTree is the hierarchy by which systemd knows a unit's processes.
+func UnitTree() string { return tree("systemd") }
+
+// DevicesTree is the hierarchy that filters devices.
+func DevicesTree() string { return tree("devices") }
+
+func tree(onV1 string) string {
+	if CgroupV1() {
+		return filepath.Join(CgroupRoot, onV1)
+	}
+	return CgroupRoot
+}
+
 // Place is where a process is in the cgroup tree.
 type Place struct {
-	Unit    string // the path by which systemd knows it
-	Devices string // the path that decides which devices it may open
+	Unit    string // in UnitTree
+	Devices string // in DevicesTree
 	Freezer string // on cgroup v1, the path by which Slurm tracks it
+	CPUSet  string // on cgroup v1
 }
 
 // PlaceOf reads a process's cgroups.
 func PlaceOf(pid int) (Place, error) {
 	controllers, path, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if cgroups.Mode() == cgroups.Unified {
-		return Place{Unit: path, Devices: path}, err
+	if CgroupV1() {
+		return Place{controllers["name=systemd"], controllers["devices"], controllers["freezer"], controllers["cpuset"]}, err
 	}
-	return Place{controllers["name=systemd"], controllers["devices"], controllers["freezer"]}, err
+	return Place{Unit: path, Devices: path}, err
 }
 
 // DevicesDir is the directory of the cgroup that decides which devices the process may open.
-func (p Place) DevicesDir() string {
-	if cgroups.Mode() == cgroups.Unified {
-		return filepath.Join("/sys/fs/cgroup", p.Devices)
-	}
-	return filepath.Join("/sys/fs/cgroup/devices", p.Devices)
-}
+func (p Place) DevicesDir() string { return filepath.Join(DevicesTree(), p.Devices) }
 
 // Units returns the slices that the process is in, and last its service or scope. It leaves out what is
 // below that, where the unit's owner can choose any name.
@@ -55,16 +69,21 @@ func (p Place) Leaf() string {
 	return units[len(units)-1]
 }
 
-var userSlice = regexp.MustCompile(`^/user\.slice/user-(\d+)\.slice(?:/|$)`)
-
 // User returns whose slice the process is in.
 func (p Place) User() (api.UID, bool) {
-	parts := userSlice.FindStringSubmatch(p.Unit)
-	if parts == nil {
-		return 0, false
+	if units := p.Units(); len(units) > 1 && units[0] == "user.slice" {
+		return SliceOwner(units[1])
 	}
-	uid, err := strconv.ParseUint(parts[1], 10, 32)
-	return api.UID(uid), err == nil
+	return 0, false
+}
+
+// SliceOf is the name of a user's slice.
+func SliceOf(uid api.UID) string { return "user-" + uid.String() + ".slice" }
+
+// SliceOwner undoes SliceOf.
+func SliceOwner(unit string) (api.UID, bool) {
+	uid, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(unit, "user-"), ".slice"), 10, 32)
+	return api.UID(uid), err == nil && unit == SliceOf(api.UID(uid))
 }
 
 // Docker, podman, containerd and CRI-O put a container's id in its cgroup; LXC and nspawn put its name.
@@ -79,22 +98,15 @@ func (p Place) Container() string {
 	return cmp.Or(parts[1], parts[2], parts[3])
 }
 
-// Ancestors returns a process's parent, its parent, and so on, without the first process of all.
-func Ancestors(pid int) (pids []int) {
-	const deepest = 256 // numbers that are used again could make a loop
-	for len(pids) < deepest {
-		stat, err := Stat(pid)
-		if err != nil || stat.PPID <= 1 {
-			break
+// CountContainers counts those that root has started.
+func CountContainers() int {
+	ids := map[string]bool{}
+	for _, depth := range []string{"*", "*/*"} {
+		dirs, _ := filepath.Glob(filepath.Join(UnitTree(), depth)) // fails only for a bad pattern
+		for _, dir := range dirs {
+			ids[Place{Unit: strings.TrimPrefix(dir, UnitTree())}.Container()] = true
 		}
-		pid = stat.PPID
-		pids = append(pids, pid)
 	}
-	return pids
-}
-
-// Program returns the name of the file that a process runs. Unlike its own name for itself, that is the kernel's word.
-func Program(pid int) string {
-	path, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)) // a process that has ended runs none
-	return strings.TrimSuffix(path[strings.LastIndex(path, "/")+1:], " (deleted)")
+	delete(ids, "")
+	return len(ids)
 }

@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -9,11 +8,11 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
-	"github.com/containerd/cgroups/v3"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 const (
-	cgroupRoot = "/sys/fs/cgroup"
 	unified    = "" // the name of cgroup v2's one hierarchy, among v1's controllers
 	externStep = "/step_extern"
 )
@@ -38,11 +37,11 @@ func cgroupsOfJob(stepdPID int) (jobCgroups, error) {
 }
 
 func cgroupsOf(pid int) (map[string]string, error) {
-	controllers, path, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if cgroups.Mode() == cgroups.Unified {
-		return map[string]string{unified: path}, err
+	place, err := process.PlaceOf(pid)
+	if process.CgroupV1() {
+		return map[string]string{"devices": place.Devices, "freezer": place.Freezer}, err
 	}
-	return map[string]string{"devices": controllers["devices"], "freezer": controllers["freezer"]}, err
+	return map[string]string{unified: place.Unit}, err
 }
 
 // holds reports whether a process is in the job's extern step.
@@ -59,10 +58,10 @@ func (j jobCgroups) holds(pid int) bool {
 // frozen reports whether the job is suspended, which its stepd does not tell.
 func (j jobCgroups) frozen() bool {
 	if job, ok := j[unified]; ok {
-		state, _ := os.ReadFile(filepath.Join(cgroupRoot, job, externStep, "user/cgroup.freeze"))
+		state, _ := os.ReadFile(filepath.Join(process.CgroupRoot, job, externStep, "user/cgroup.freeze"))
 		return string(state) == "1\n"
 	}
-	state, _ := os.ReadFile(filepath.Join(cgroupRoot, "freezer", j["freezer"], externStep, "freezer.state"))
+	state, _ := os.ReadFile(filepath.Join(process.CgroupRoot, "freezer", j["freezer"], externStep, "freezer.state"))
 	return strings.HasPrefix(string(state), "FR") // FREEZING or FROZEN
 }
 
@@ -74,7 +73,7 @@ func (j jobCgroups) filtered() (bool, error) {
 		_, ok = j["devices"] // v1 does not show its denials, but Slurm makes this cgroup only to filter
 		return ok, nil
 	}
-	dir, err := os.Open(filepath.Join(cgroupRoot, job))
+	dir, err := os.Open(filepath.Join(process.CgroupRoot, job))
 	if err != nil {
 		return false, err
 	}

@@ -29,7 +29,7 @@ func JobOf(pid int, place process.Place) (id api.JobID, inJob bool) {
 		if !strings.HasPrefix(process.Program(ancestor), "slurmstepd") { // Debian's is slurmstepd-wlm
 			continue
 		}
-		if status, err := process.Status(ancestor); err == nil && status.UIDs[0] == 0 { // anyone can run a file of that name
+		if uid, _, err := process.UIDs(ancestor); err == nil && uid == 0 { // anyone can run a file of that name
 			title, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", ancestor))
 			return numberIn(stepdTitle, string(title)), true
 		}

@@ -68,9 +68,9 @@ func observe(pid int) (Process, error) {
 		return Process{}, fs.ErrNotExist
 	}
 	started, startErr := startTime(stat)
-	status, statusErr := process.Status(pid)
+	uid, _, uidErr := process.UIDs(pid)
 	place, placeErr := process.PlaceOf(pid)
-	return Process{pid, api.Text(strings.ToValidUTF8(stat.Comm, "?")), api.UID(status.UIDs[0]), started, place}, errors.Join(startErr, statusErr, placeErr)
+	return Process{pid, process.NameOf(stat), uid, started, place}, errors.Join(startErr, uidErr, placeErr)
 }
 
 // startTime counts back from now, since the kernel gives the time of the boot only to the second.
