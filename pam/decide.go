@@ -28,6 +28,7 @@ func decide(login api.Login, timeout time.Duration) api.Decision {
 	listening, stop := context.WithTimeout(ctx, timeout*8/10)
 	defer stop()
 
+	login.Open, _ = api.Probe(api.ProbeDir) // the proof below reports the error
 	client, placement, err := askDaemon(listening, login, api.In(timeout*4/10))
 	if err != nil {
 		placement = withoutDaemon(ctx, login, err)

@@ -1,5 +1,6 @@
 // The module's entry points. They start Go only when a session opens, and leave its host as it was.
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <security/pam_ext.h>
 #include <security/pam_modules.h>
 #include <security/pam_modutil.h>
@@ -13,13 +14,16 @@
 // Go's runtime reserves about 1.6 GB of address space, and aborts if it cannot.
 #define ADDRESS_SPACE_NEEDED (2000000UL << 10)
 
+// Under 2 MB, or the kernel would back each of Go's threads with a huge page for as long as the login lasts.
+#define THREAD_STACK (1UL << 20)
+
 // The runtime's constructor, which late_start.ld keeps the loader from running.
 extern void (*const go_runtime_start)(int argc, char **argv) __attribute__((weak, visibility("hidden")));
 
 // argv, the environment and an empty auxv, so that Go takes no setting from the host.
 static char *go_arguments[] = {
 	"pam_sessiond", NULL,
-	"GOMAXPROCS=1", "GOGC=off", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,asyncpreemptoff=1", NULL,
+	"GOMAXPROCS=1", "GOGC=off", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,asyncpreemptoff=1,disablethp=1", NULL,
 	NULL, NULL,
 };
 
@@ -41,6 +45,21 @@ static void start_go(void)
 	go_pid = getpid();
 }
 
+// Returns the size that new threads had before.
+static size_t set_thread_stack(size_t size)
+{
+	pthread_attr_t defaults;
+	size_t before = size;
+
+	if (pthread_getattr_default_np(&defaults) == 0) {
+		pthread_attr_getstacksize(&defaults, &before);
+		pthread_attr_setstacksize(&defaults, size);
+		pthread_setattr_default_np(&defaults);
+		pthread_attr_destroy(&defaults);
+	}
+	return before;
+}
+
 static int refuse(pam_handle_t *pamh, const char *reason)
 {
 	pam_syslog(pamh, LOG_ERR, "refused: %s", reason);
@@ -54,6 +73,7 @@ int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **ar
 	struct rlimit files, space;
 	const struct passwd *account = NULL;
 	const char *user;
+	size_t stack;
 	int result;
 
 	if (pam_get_user(pamh, &user, NULL) == PAM_SUCCESS)
@@ -74,6 +94,7 @@ int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **ar
 	getrlimit(RLIMIT_NOFILE, &files); // Go raises it
 	for (size_t i = 0; i < GO_SIGNALS; i++)
 		sigaction(go_signals[i], NULL, &handlers[i]);
+	stack = set_thread_stack(THREAD_STACK);
 	if (!go_pid)
 		start_go();
 
@@ -82,6 +103,7 @@ int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **ar
 	for (size_t i = 0; i < GO_SIGNALS; i++)
 		sigaction(go_signals[i], &handlers[i], NULL);
 	setrlimit(RLIMIT_NOFILE, &files);
+	set_thread_stack(stack);
 	return result;
 }
 

@@ -45,6 +45,8 @@ type Login struct {
 	Service    string  `json:"service"`
 	Connection string  `json:"connection,omitempty"` // SSH_CONNECTION
 	Deadline   Instant `json:"deadline"`             // after this the daemon leaves the process alone
+	// Open is what Probe found before the request. It is null where that is not known.
+	Open []Device `json:"open"`
 }
 
 // Outcome is where a login was put.

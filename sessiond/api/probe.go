@@ -53,7 +53,7 @@ func Probe(dir string) ([]Device, error) {
 	if !slices.Contains(names, Canary.String()) {
 		return nil, fmt.Errorf("%s lacks its nodes", dir)
 	}
-	var open []Device
+	open := []Device{}
 	for _, name := range names {
 		device, err := ParseDevice(name)
 		if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/godbus/dbus/v5"
 	"github.com/godbus/dbus/v5/introspect"
@@ -17,13 +16,11 @@ type service struct {
 	ctx    context.Context
 	bus    *dbus.Conn
 	daemon *daemon
-
-	mu    sync.Mutex
-	calls map[api.UID]int
+	quotas quotas
 }
 
 func serve(ctx context.Context, bus *dbus.Conn, d *daemon) error {
-	s := &service{ctx: ctx, bus: bus, daemon: d, calls: map[api.UID]int{}}
+	s := &service{ctx: ctx, bus: bus, daemon: d}
 	description := introspect.NewIntrospectable(&introspect.Node{
 		Interfaces: []introspect.Interface{{Name: api.Interface, Methods: introspect.Methods(s)}},
 	})
@@ -58,9 +55,9 @@ func (s *service) PlaceLogin(sender dbus.Sender, request api.Document[api.Login]
 		defer process.Close()
 		placement, err := s.daemon.placeLogin(ctx, login, process)
 		if err != nil {
-			err = fmt.Errorf("sessiond could not place it: %w", err)
+			return placement, fmt.Errorf("sessiond could not place it: %w", err)
 		}
-		return placement, err
+		return placement, nil
 	})
 }
 
@@ -133,11 +130,11 @@ func (s *service) Release(sender dbus.Sender, request api.Document[api.ReleaseRe
 }
 
 func (s *service) GetBooking(sender dbus.Sender, id api.BookingID) (api.Document[api.Receipt], *dbus.Error) {
-	return answer(s, sender, anyone, func(context.Context, caller) (api.Receipt, error) { return s.daemon.getBooking(id) })
+	return answer(s, sender, waiters, func(context.Context, caller) (api.Receipt, error) { return s.daemon.getBooking(id) })
 }
 
 func (s *service) EnterBooking(sender dbus.Sender, id api.BookingID) *dbus.Error {
-	return s.handle(sender, anyone, func(ctx context.Context, c caller) error { return s.daemon.enterBooking(ctx, c, id) })
+	return s.handle(sender, waiters, func(ctx context.Context, c caller) error { return s.daemon.enterBooking(ctx, c, id) })
 }
 
 func (s *service) ListBookings(sender dbus.Sender) (api.Document[api.Bookings], *dbus.Error) {

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,47 +10,22 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 const (
-	callTimeout     = 10 * time.Second
-	maxCallsPerUser = 8 // at one time; root has no limit
-	maxRequestSize  = 64 << 10
+	callTimeout    = 10 * time.Second
+	maxRequestSize = 64 << 10
 )
 
 // audience is who may call a method. The bus policy says the same, but is the admin's to get wrong.
-type audience bool
+type audience int
 
 const (
-	anyone   audience = false
-	rootOnly audience = true
+	rootOnly audience = iota
+	anyone
+	// waiters is anyone, at any rate: these calls cost little, and each waiter in the queue makes them.
+	waiters
 )
-
-// caller is who the bus says sent a call.
-type caller struct {
-	uid api.UID
-	pid int
-}
-
-// open checks that the process is still the caller's. The bus reports the one that
-// connected, which may have ended and left its connection to another.
-func (c caller) open() (*process.Handle, error) {
-	p, err := process.Open(c.pid)
-	if err != nil {
-		return nil, err
-	}
-	// Neither uid alone makes a process a user's. Root's real one can be another, as under atd.
-	realUID, effectiveUID, err := process.UIDs(c.pid)
-	if err != nil || effectiveUID != c.uid || c.uid != 0 && realUID != c.uid || !p.Alive() {
-		p.Close()
-		return nil, fmt.Errorf("process %d is not the caller's", c.pid)
-	}
-	return p, nil
-}
-
-// overloadError means that nothing was done, and that the caller may try again.
-type overloadError struct{ error }
 
 // serveRequest is answer for a method that anyone may call with a document.
 func serveRequest[In, Out any](s *service, sender dbus.Sender, request api.Document[In], work func(context.Context, caller, In) (Out, error)) (api.Document[Out], *dbus.Error) {
@@ -85,13 +59,13 @@ func (s *service) handle(sender dbus.Sender, allowed audience, work func(context
 	if err == nil && allowed == rootOnly && c.uid != 0 {
 		return dbus.NewError(api.ErrorDenied, []any{"only root may call this method"})
 	}
+	var done func()
 	if err == nil {
-		defer s.count(c.uid, -1)
-		if s.count(c.uid, +1) > maxCallsPerUser && c.uid != 0 {
-			err = overloadError{fmt.Errorf("you have %d requests to sessiond under way, which is the limit; try again", maxCallsPerUser)}
-		} else {
-			err = work(ctx, c)
-		}
+		done, err = s.quotas.admit(c.uid, allowed != waiters)
+	}
+	if err == nil {
+		defer done()
+		err = work(ctx, c)
 	}
 	if err == nil {
 		return nil
@@ -101,23 +75,4 @@ func (s *service) handle(sender dbus.Sender, allowed audience, work func(context
 		name = api.ErrorOverload
 	}
 	return dbus.NewError(name, []any{strings.ToValidUTF8(err.Error(), "?")})
-}
-
-// identify fails for a caller that has hung up, so a call that waited for a frozen daemon does nothing.
-func (s *service) identify(ctx context.Context, sender dbus.Sender) (caller, error) {
-	// Not GetConnectionCredentials: dbus-broker answers that with a pidfd, and drops a connection that takes no descriptors.
-	user := s.bus.BusObject().GoWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixUser", 0, nil, string(sender))
-	var uid, pid uint32
-	err := s.bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixProcessID", 0, string(sender)).Store(&pid)
-	if err := cmp.Or(err, (<-user.Done).Store(&uid)); err != nil {
-		return caller{}, err
-	}
-	return caller{api.UID(uid), int(pid)}, nil
-}
-
-func (s *service) count(uid api.UID, change int) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls[uid] += change
-	return s.calls[uid]
 }

@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
-	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
@@ -25,7 +24,7 @@ const logind = "org.freedesktop.login1"
 
 type daemon struct {
 	bus     *dbus.Conn
-	systemd *systemd.Conn
+	systemd *gate.Systemd
 	gate    *gate.Gate
 	jobs    slurm.Finder
 	log     logger

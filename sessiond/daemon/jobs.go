@@ -44,6 +44,13 @@ func (d *daemon) findJobs(ctx context.Context, v *view, uid api.UID) (found foun
 	return found
 }
 
+// meetNewJobs learns whose they are, so that no login is the first to find one's stepd silent.
+func (d *daemon) meetNewJobs(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	d.findJobs(ctx, d.view.Load(), slurm.NoOwner)
+}
+
 // own leaves out the other users' jobs, which root is shown.
 func (f foundJobs) own(uid api.UID) []api.Job {
 	return slices.DeleteFunc(f.jobs.Public(), func(job api.Job) bool { return job.UID != uid })
@@ -85,7 +92,7 @@ func (d *daemon) joinJob(ctx context.Context, v *view, found foundJobs, id api.J
 	})
 	adopted.Env = append(adopted.Env, noSessionBus)
 	if errors.As(err, new(slurm.UnsettledError)) && job.UID != 0 {
-		_, confined, _, confineErr := d.confine(ctx, p.PID, job.UID)
+		_, confined, _, confineErr := d.confine(ctx, p.PID, job.UID, nil)
 		if confineErr != nil {
 			return adopted, fmt.Errorf("%w, and %w: %w", err, errAdrift, confineErr)
 		}

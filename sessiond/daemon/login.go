@@ -21,7 +21,7 @@ func (d *daemon) placeLogin(ctx context.Context, login api.Login, p *process.Han
 	if login.UID == 0 {
 		return api.Placement{Outcome: api.Exempt}, nil
 	}
-	v, scope, exempt, err := d.confine(ctx, p.PID, login.UID)
+	v, scope, exempt, err := d.confine(ctx, p.PID, login.UID, login.Open)
 	if err != nil {
 		return api.Placement{}, err
 	}
@@ -53,7 +53,7 @@ func (v *view) placeBooked(login api.Login) api.Placement {
 }
 
 // confine puts a process in a scope with its user's rule, and returns the view that the rule is from.
-func (d *daemon) confine(ctx context.Context, pid int, uid api.UID) (v *view, scope gate.Scope, exempt bool, err error) {
+func (d *daemon) confine(ctx context.Context, pid int, uid api.UID, open []api.Device) (v *view, scope gate.Scope, exempt bool, err error) {
 	d.placing.RLock()
 	defer d.placing.RUnlock()
 	v = d.view.Load()
@@ -65,7 +65,7 @@ func (d *daemon) confine(ctx context.Context, pid int, uid api.UID) (v *view, sc
 	if !v.policy.Enforce {
 		return v, gate.Scope{}, exempt, nil
 	}
-	scope, err = d.gate.Place(ctx, pid, uid, v.rule(uid, exempt))
+	scope, err = d.gate.Place(ctx, pid, uid, v.rule(uid, exempt), open)
 	return v, scope, exempt, err
 }
 

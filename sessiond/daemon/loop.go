@@ -47,6 +47,7 @@ func (d *daemon) loop(ctx context.Context, hangups <-chan os.Signal, newUsers <-
 			if round {
 				lastRound = time.Now()
 				pruneRecords()
+				go d.meetNewJobs(ctx)
 			}
 			rest := d.tick(ctx)
 			d.tellSystemd(notify.SdNotifyWatchdog)

@@ -12,7 +12,6 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
@@ -105,15 +104,6 @@ func (v *view) newBooking(ctx context.Context, c caller, request api.BookRequest
 		b.Process, err = c.id()
 	}
 	return b, err
-}
-
-func (c caller) id() (process.ID, error) {
-	p, err := c.open()
-	if err != nil {
-		return process.ID{}, err
-	}
-	defer p.Close()
-	return p.ID()
 }
 
 func (v *view) want(request api.BookRequest, limits booking.Limits) (booking.Want, error) {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/containerd/cgroups/v3"
-	systemd "github.com/coreos/go-systemd/v22/dbus"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
@@ -27,7 +26,7 @@ type machine struct {
 	root       fs.FS
 	policy     policy.Policy
 	inventory  gpu.Inventory
-	systemd    *systemd.Conn
+	systemd    *gate.Systemd
 	systemdErr error
 }
 

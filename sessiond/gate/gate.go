@@ -16,7 +16,7 @@ import (
 
 // Gate applies rules to systemd's units.
 type Gate struct {
-	systemd *systemd.Conn
+	systemd *Systemd
 
 	mu    sync.Mutex
 	users map[api.UID]*user
@@ -30,13 +30,8 @@ type user struct {
 	rule Rule
 }
 
-// ConnectSystemd connects over the system bus. The connection outlasts ctx, for the sake of cleaning up.
-func ConnectSystemd(ctx context.Context) (*systemd.Conn, error) {
-	return systemd.NewConnection(func() (*dbus.Conn, error) { return api.ConnectBus(context.WithoutCancel(ctx)) })
-}
-
 // New returns a gate that works through conn.
-func New(conn *systemd.Conn) *Gate {
+func New(conn *Systemd) *Gate {
 	return &Gate{systemd: conn, users: map[api.UID]*user{}, quotas: map[string]Quota{}}
 }
 
@@ -94,15 +89,21 @@ func (g *Gate) SetUser(ctx context.Context, uid api.UID, rule Rule) error {
 }
 
 // Place puts a login under its user's rule: in the scope that logind made for it, or in a new one.
-func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule) (Scope, error) {
+// open is what the kernel lets the login open so far, or nil if that is not known.
+func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule, open []api.Device) (Scope, error) {
 	if err := g.SetUser(ctx, uid, rule); err != nil {
 		return Scope{}, err
 	}
 	scope, found := scopeOf(pid, uid)
 	var err error
-	if found {
+	switch {
+	case found && !process.CgroupV1() && open != nil && !rule.closesAny(open):
+		// Its slice has done the job, so the login need not wait behind all that systemd has to do. On
+		// cgroup v1 it must: systemd gathers a scope's processes when it gets a rule, also out of their job.
+		err = g.systemd.sendDeviceAllow(ctx, scope.Name, rule.of(scope.Name).allow, dbus.FlagNoReplyExpected)
+	case found:
 		err = g.setProperty(ctx, scope.Name, rule.of(scope.Name))
-	} else {
+	default:
 		scope = Scope{uid, fmt.Sprintf("sessiond-%d-%.6s.scope", pid, rand.Text())}
 		err = g.startScope(ctx, scope, fmt.Sprintf("Login of user %d", uid), pid, rule)
 	}
@@ -145,23 +146,6 @@ func (g *Gate) startScope(ctx context.Context, scope Scope, description string, 
 	return leaveLegacyJob(pid)
 }
 
-// RunJob queues a job in systemd and waits for it: the call itself returns before the job has run.
-func RunJob(ctx context.Context, queue func(done chan<- string) (int, error)) error {
-	done := make(chan string, 1)
-	if _, err := queue(done); err != nil {
-		return err
-	}
-	select {
-	case result := <-done:
-		if result != "done" {
-			return fmt.Errorf("systemd's job ended as %q", result)
-		}
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // set applies a rule to a unit and all that is under it.
 func (g *Gate) set(ctx context.Context, unit string, rule Rule) error {
 	if err := g.setProperty(ctx, unit, rule); err != nil || !process.CgroupV1() {
@@ -178,18 +162,5 @@ func (g *Gate) set(ctx context.Context, unit string, rule Rule) error {
 }
 
 func (g *Gate) setProperty(ctx context.Context, unit string, rule Rule) error {
-	// Entries append; the empty list in the same call drops the old ones without a gap.
-	if err := g.systemd.SetUnitPropertiesContext(ctx, unit, true, deviceAllow(nil), deviceAllow(rule.allow)); err != nil {
-		return fmt.Errorf("setting DeviceAllow on %s: %w", unit, err)
-	}
-	return nil
-}
-
-func deviceAllow(devices []string) systemd.Property {
-	type entry struct{ Device, Access string }
-	entries := []entry{}
-	for _, device := range devices {
-		entries = append(entries, entry{device, "rwm"})
-	}
-	return systemd.Property{Name: "DeviceAllow", Value: dbus.MakeVariant(entries)}
+	return g.systemd.sendDeviceAllow(ctx, unit, rule.allow, 0)
 }

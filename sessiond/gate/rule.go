@@ -98,3 +98,7 @@ func sharedNodes(inventory gpu.Inventory) []api.Device {
 }
 
 func (r Rule) unrestricted() bool { return len(r.closed) == 0 }
+
+func (r Rule) closesAny(devices []api.Device) bool {
+	return slices.ContainsFunc(devices, func(device api.Device) bool { return slices.Contains(r.closed, device) })
+}

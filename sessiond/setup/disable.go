@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
@@ -58,7 +57,7 @@ func restoreStacks(out io.Writer) (err error) {
 }
 
 // lift must come after the module is out of the stacks.
-func lift(ctx context.Context, manager *systemd.Conn, out io.Writer) error {
+func lift(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
 	err := gate.RunJob(ctx, func(done chan<- string) (int, error) { return manager.StopUnitContext(ctx, unit, "replace", done) })
 	if err == nil {
 		_, err = manager.DisableUnitFilesContext(ctx, []string{unit}, false)

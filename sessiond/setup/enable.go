@@ -14,8 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	systemd "github.com/coreos/go-systemd/v22/dbus"
-
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
@@ -70,7 +68,7 @@ func Enable(ctx context.Context, options Options, out io.Writer) error {
 }
 
 // apply changes PAM last, so that no login meets the module before the daemon.
-func (p *plan) apply(ctx context.Context, manager *systemd.Conn, out io.Writer) error {
+func (p *plan) apply(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
 	if err := backUp(p.changes(), out); err != nil {
 		return err
 	}
@@ -143,7 +141,7 @@ func (p *plan) tryLogins(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-func (p *plan) rollBack(ctx context.Context, manager *systemd.Conn, wasOn bool, out io.Writer) (err error) {
+func (p *plan) rollBack(ctx context.Context, manager *gate.Systemd, wasOn bool, out io.Writer) (err error) {
 	for _, c := range slices.Backward(p.changes()) {
 		if !c.existed {
 			_ = os.Remove(c.path) // it may not have been written
@@ -161,7 +159,7 @@ func (p *plan) rollBack(ctx context.Context, manager *systemd.Conn, wasOn bool, 
 	return err
 }
 
-func startDaemon(ctx context.Context, manager *systemd.Conn) (api.Status, error) {
+func startDaemon(ctx context.Context, manager *gate.Systemd) (api.Status, error) {
 	if err := restart(ctx, manager); err != nil {
 		return api.Status{}, fmt.Errorf("starting %s: %w; see: journalctl -u %[1]s", unit, err)
 	}
@@ -174,7 +172,7 @@ func startDaemon(ctx context.Context, manager *systemd.Conn) (api.Status, error)
 	return status, errors.Join(err, status.Err())
 }
 
-func restart(ctx context.Context, manager *systemd.Conn) error {
+func restart(ctx context.Context, manager *gate.Systemd) error {
 	bus, err := api.ConnectBus(ctx)
 	if err != nil {
 		return err
@@ -200,7 +198,7 @@ func requireRoot(command string) error {
 	return nil
 }
 
-func connect(ctx context.Context) (*systemd.Conn, error) {
+func connect(ctx context.Context) (*gate.Systemd, error) {
 	manager, err := gate.ConnectSystemd(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach systemd over the system bus: %w", err)

@@ -48,6 +48,9 @@ type Finder struct {
 // mute stands for the owner of a stepd that has never answered. No login waits for that one again until it has.
 const mute = ^api.UID(0)
 
+// NoOwner is a user without jobs. For that one, Find asks only the stepds whose owners it does not know.
+const NoOwner = mute - 1
+
 // A node's name can hold underscores and dots; 4294967292 is the extern step.
 var externSocket = regexp.MustCompile(`^(.+)_(\d+)\.4294967292(?:\.\d+)?$`)
 

@@ -2,42 +2,49 @@ package main
 
 import (
 	"fmt"
+	"log"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
-// burst makes 100 logins at once, half of them Alice's, and counts those that fail or are not where they belong.
+// burst has 100 logins, half of them Alice's, give their passwords at the same moment. It counts
+// those that fail, and those that are not where they belong.
 func burst(b *bench) {
+	const logins = 100
 	defer b.withAlicesJob()()
 	defer b.useStack("ours")
 	for _, stack := range []string{"stock", "ours"} {
 		b.useStack(stack)
-		var mu sync.Mutex
 		var all sync.WaitGroup
-		var failed, misplaced int
-		start := time.Now()
-		for i := range 100 {
+		var failed, misplaced atomic.Int64
+		start := make(chan struct{})
+		for i := range logins {
+			user, gpus := [...]string{"alice", "bob"}[i%2], [...]string{"2", "0"}[i%2]
+			prompted := make(chan struct{}, 2)
 			all.Go(func() {
-				user, gpus, out := [...]string{"alice", "bob"}[i%2], [...]string{"2", "0"}[i%2], ""
-				login, err := b.guest.Login(b.ctx, user, lab.PublicKey)
-				if err == nil {
+				login, err := b.guest.SlowLogin(b.ctx, user, func() { prompted <- struct{}{}; <-start })
+				var out string
+				if prompted <- struct{}{}; err == nil {
 					defer login.Close()
 					out, err = login.Run(countGPUs)
 				}
-				mu.Lock()
-				defer mu.Unlock()
 				if err != nil {
-					failed++
+					failed.Add(1)
+					log.Print(err)
 				} else if out != gpus && stack == "ours" {
-					misplaced++
+					misplaced.Add(1)
 				}
 			})
+			<-prompted // QEMU loses connections that come at once
 		}
+		began := time.Now()
+		close(start)
 		all.Wait()
-		fmt.Printf("%-52s %d failed, %d misplaced, in %.0f s\n", "100 logins at once, "+stack, failed, misplaced, time.Since(start).Seconds())
+		fmt.Printf("%-52s %d failed, %d misplaced, in %.0f s\n", fmt.Sprintf("%d logins at once, %s", logins, stack), failed.Load(), misplaced.Load(), time.Since(began).Seconds())
 	}
 }
 
@@ -45,7 +52,7 @@ const countGPUs = "/usr/local/bin/try-open /dev/nvidia[0-3] | grep -c open; true
 
 // load compares a login on a quiet machine with one beside 200 others and 100 jobs, and measures memory.
 func load(b *bench) {
-	const rounds = 12
+	const rounds = 25
 	defer b.withAlicesJob()()
 	quiet := b.race(rounds, stock, confined, adopted)
 	b.printPrivateMemory()
@@ -67,16 +74,16 @@ func load(b *bench) {
 	fmt.Printf("%-52s %s\n", "daemon, with 200 logins", b.daemonSize())
 }
 
-// printPrivateMemory looks at the second of two logins, which shares the module's file with the first.
+// printPrivateMemory adds up what a login's two sshds and its tether share with no other login: anonymous pages and page tables.
 func (b *bench) printPrivateMemory() {
 	defer b.useStack("ours")
 	for _, c := range []contestant{stock, confined, adopted} {
 		b.useStack(c.stack)
-		first, second := b.login(c.user), b.login(c.user)
-		private := b.root(`for pid in $(ps -o ppid= -p %s) $(pgrep -nf '^sessiond tether'); do cat /proc/$pid/smaps_rollup; done | awk '/^Private_/ { kb += $2 } END { print kb }'`, run(second, "echo $PPID"))
+		login := b.login(c.user)
+		private := b.root(`for pid in %s $(ps -o ppid= -p %[1]s) $(pgrep -nf '^sessiond tether'); do cat /proc/$pid/smaps_rollup /proc/$pid/status; done |
+			awk '/^(Pss_Anon|VmPTE):/ { kb += $2 } END { print kb }'`, run(login, "echo $PPID"))
 		fmt.Printf("%-52s %.1f MB\n", "private memory of sshd and tether, "+c.name, float64(number(private))/1024)
-		first.Close()
-		second.Close()
+		login.Close()
 	}
 }
 
@@ -94,7 +101,9 @@ func leaks(b *bench) {
 	b.setPolicy("slurm.services = ['bench']")
 	defer b.setPolicy("")
 	for done := 500; done <= 2000; done += 500 {
-		b.root("for user in alice bob; do for _ in 1 2 3 4 5; do systemd-run --quiet --wait -E SESSIONS=50 pamsession bench $user true || exit; done & done; wait")
+		// Under a shell, since a stepd takes each child of init that it has ever had back into its job.
+		b.root(`for _ in 1 2 3 4 5; do printf '%%s\n' alice bob |
+			xargs -P2 -n1 systemd-run --quiet --wait -E SESSIONS=50 sh -c 'pamsession bench $0 true; exit' || exit; done`)
 		fmt.Printf("%-52s %s\n", fmt.Sprintf("daemon, after %d transactions", done), b.daemonSize())
 	}
 	fmt.Println(b.root("sessiond metrics | grep '^sessiond_logins_total.* [1-9]'"))

@@ -68,7 +68,7 @@ func (b *bench) withAlicesJob() (end func()) {
 func login(b *bench) {
 	defer b.withAlicesJob()()
 	since := b.root("date +%%s")
-	times := b.race(30, stock, confined, peer, adopted)
+	times := b.race(100, stock, confined, peer, adopted)
 	for _, pair := range [][2]contestant{{stock, confined}, {peer, adopted}} {
 		theirs, ours := pair[0], pair[1]
 		times[theirs].print("ssh host true, " + theirs.name)
@@ -86,7 +86,7 @@ func login(b *bench) {
 
 // neighbours times Alice's login beside another user's stepd that has never answered, and beside a user who floods the daemon.
 func neighbours(b *bench) {
-	const rounds = 10
+	const rounds = 20
 	defer b.withAlicesJob()()
 	quiet := b.race(rounds, adopted)[adopted]
 	quiet.print("adopted")
@@ -96,6 +96,7 @@ func neighbours(b *bench) {
 	stepd := b.root(`until pgrep -f "^slurmstepd: \[$(squeue -h -u carol -o %%A).batch" >/dev/null; do sleep 0.5; done
 		pgrep -f "^slurmstepd: \[$(squeue -h -u carol -o %%A).extern"`)
 	b.root("kill -STOP %s; systemctl start sessiond", stepd)
+	time.Sleep(10 * time.Second) // in which the daemon comes across a new job by itself
 	beside := b.race(rounds, adopted)[adopted]
 	b.root("kill -CONT %s", stepd)
 	beside.print("beside a silent stepd")
@@ -108,6 +109,7 @@ func neighbours(b *bench) {
 	for range 2 {
 		for i, call := range []string{"org.freedesktop.DBus / org.freedesktop.DBus GetId", "io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetStatus"} {
 			run(carol, "for _ in $(seq 12); do setsid sh -c 'while :; do busctl call %s; done' >/dev/null 2>&1 & done", call)
+			time.Sleep(10 * time.Second) // to use up the burst that a user is allowed
 			times[i] = append(times[i], b.race(rounds/2, adopted)[adopted]...)
 			b.root("pkill -u carol -f busctl")
 		}

@@ -85,6 +85,7 @@ func TestScopeHoldsWithoutItsSlice(t *testing.T) {
 	undo(t, "sessiond policy reload")
 	root(t).run("systemctl set-property --runtime user-1000.slice 'DeviceAllow=char-* rwm'")
 	alice.opens(noNodes)
+	login(t, "alice").isConfined() // this one must wait for its scope's rule
 }
 
 func TestEachDecisionHasOneJournalEntry(t *testing.T) {

@@ -169,3 +169,11 @@ func TestOneUsersCallsAreLimited(t *testing.T) {
 	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1.ListJobs"
 	wantText(t, alice.run("for i in $(seq 20); do %s 2>&1 & done; wait", call), "8 requests to sessiond under way")
 }
+
+func TestCommandRidesOutItsUsersFlood(t *testing.T) {
+	undo(t, "systemctl restart sessiond") // which forgets the flood
+	alice := login(t, "alice")
+	wantText(t, alice.run(`for _ in $(seq 2000); do busctl call io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetPolicy 2>&1 >/dev/null || break; done
+		sessiond policy show`), "more than 4 requests a second", "enforce = true")
+	login(t, "alice").isConfined()
+}

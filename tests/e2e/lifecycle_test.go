@@ -89,6 +89,16 @@ func TestSilentStepdLeavesTheLoginConfined(t *testing.T) {
 	alice.isConfined()
 }
 
+func TestDaemonFindsAStepdSilentBeforeAnyLoginDoes(t *testing.T) {
+	stopDaemon(t)
+	bobs := submit(t, "bob", "")
+	freeze(t, bobs.stepdPID(t))
+	root(t).run("systemctl start sessiond")
+	// The question that it gave up on, and the one that it keeps open.
+	root(t).await(`ss -Hxl src '*_%s.4294967292' | awk '$3 == 2' | grep .`, bobs.id)
+	wantText(t, login(t, "alice").screen("true"), "Slurm did not answer for job "+bobs.id)
+}
+
 // Logins go on from before a job starts until after it has ended.
 func TestLoginsRacingAJobsLifeEndWithItOrAreConfined(t *testing.T) {
 	const rounds = 3

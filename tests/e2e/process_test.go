@@ -39,6 +39,13 @@ func TestLoadingTheModuleDoesNotStartGo(t *testing.T) {
 	wantEqual(t, "root's sshd", admin.run("grep Threads /proc/$PPID/status"), "Threads:\t1")
 }
 
+// The kernel would fill each such mapping up to 2 MB, at once or in the hours after.
+func TestModuleLeavesNothingForHugePages(t *testing.T) {
+	sshd := login(t, "alice").run("ps -o ppid= -p $PPID")
+	root(t).run(`grep -F '[always]' /sys/kernel/mm/transparent_hugepage/enabled && grep -q pam_sessiond.so /proc/%s/maps`, sshd)
+	wantEqual(t, "mappings", root(t).run(`awk '/^[0-9a-f]+-/ { mapping = $0 } /^THPeligible: +1/ && mapping ~ / rw/ { print mapping }' /proc/%s/smaps`, sshd), "")
+}
+
 func TestLowAddressSpaceLimitIsNamed(t *testing.T) {
 	keep(t, "/etc/security/limits.conf")
 	root(t).run(`printf '%%s hard as %%s\n' alice 1000000 bob 2000000 >>/etc/security/limits.conf`)

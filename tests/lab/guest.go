@@ -159,7 +159,8 @@ func (g *Guest) launch(ctx context.Context, progress io.Writer) (err error) {
 	fmt.Fprintf(progress, "lab: booting Debian %s (%s)\n", g.Suite, accel)
 
 	// With fixed addresses the emulator can reuse its translation of a library, and programs start several times sooner.
-	cmdline := "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps init_on_alloc=0 drm_kms_helper.fbdev_emulation=0"
+	// Unless told to trust the TSC, as on real machines, the kernel makes each look at the clock a call to an emulated device.
+	cmdline := "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps tsc=reliable init_on_alloc=0 drm_kms_helper.fbdev_emulation=0"
 	if g.CgroupV1 {
 		cmdline += " systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
 	}

@@ -15,7 +15,7 @@ import (
 
 const (
 	password       = "lab"
-	handshakeLimit = time.Minute
+	handshakeLimit = 2 * time.Minute // as sshd's LoginGraceTime
 	commandLimit   = 3 * time.Minute
 )
 
