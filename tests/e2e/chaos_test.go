@@ -27,6 +27,7 @@ type fault struct{ name, cause, mend string }
 
 var faults = []fault{
 	{"the daemon is killed", "systemctl kill -s KILL sessiond", ""},
+	{"the daemon is stopped", "systemctl stop sessiond", "systemctl start sessiond"},
 	{"the daemon is frozen", "systemctl kill --kill-who=main -s STOP sessiond", "systemctl kill -s CONT sessiond"},
 	{"the bus restarts", "systemctl restart dbus", "systemctl restart systemd-logind"}, // logind does not reconnect
 	{"logind restarts", "systemctl restart systemd-logind", ""},
@@ -64,20 +65,33 @@ func TestChaos(t *testing.T) {
 	t.Run("under Slurm", func(t *testing.T) {
 		setPolicy(t, "mode = 'slurm'\n"+chaosPolicy)
 		undo(t, "scancel --partition=all; pkill -x hold; true")
-		storm(t, order[:count/2], seed, (*worker).useSlurm)
+		storm(t, order[:count/2], seed, (*worker).useSlurm, func() func() { return func() {} })
 	})
 	t.Run("with bookings", func(t *testing.T) {
 		takeBookings(t, chaosPolicy)
-		storm(t, order[count/2:count], seed, (*worker).useBookings)
-		// What runs out while the daemon is away is taken back when it returns.
-		dana := login(t, "dana")
-		end := decode[api.Receipt](t, root(t).run("pkill -x hold; sessiond book --json --user dana --gpu-ids 3 --for 3s --wait && systemctl stop sessiond")).Booking.End
-		root(t).await("test $(date +%%s) -gt %d && systemctl start sessiond", end.Unix())
-		dana.opens(noNodes)
+		lapsed := 0
+		storm(t, order[count/2:count], seed, (*worker).useBookings, func() func() { return bookBriefly(t, &lapsed) })
+		if t.Logf("%d bookings ran out during a fault", lapsed); lapsed == 0 {
+			t.Error("none was seen to be taken back")
+		}
 	})
 }
 
-func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Login)) {
+// bookBriefly gives Dana a GPU for less time than most faults last. Its check is that she has lost it since.
+func bookBriefly(t *testing.T, lapsed *int) (check func()) {
+	dana := login(t, "dana")
+	b := decode[api.Receipt](t, root(t).run("sessiond book --json --user dana --gpu-ids 2 --for 2s --wait")).Booking
+	return func() {
+		defer dana.Close()
+		if root(t).run("test $(date +%%s) -gt %d && echo over || sessiond release %d || true", b.End.Unix(), b.ID) == "over" {
+			*lapsed++
+		}
+		dana.comesToOpen(noNodes)
+	}
+}
+
+// storm calls before ahead of each fault, and what that returns once the daemon is back.
+func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Login), before func() (after func())) {
 	ctx, stop := context.WithCancel(t.Context())
 	var working sync.WaitGroup
 	defer working.Wait()
@@ -96,6 +110,7 @@ func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Log
 			journal = "journalctl -q -o cat --cursor=" + strconv.Quote(root(t).run("journalctl -n1 --show-cursor | sed -n 's/^-- cursor: //p'"))
 			spared = map[string]string{"a service": holdAsService(t, "persistenced", "", "hold "+node(0)), "an exempt user's": login(t, "admin").hold("", 3)}
 		}
+		after := before()
 		t.Logf("fault %d: %s", i+1, f.name)
 		root(t).run("systemctl reset-failed; { %s; } >/dev/null 2>&1", f.cause)
 		admin := login(t, "root")
@@ -106,6 +121,7 @@ func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Log
 		}
 		root(t).await("%s", cmp.Or(f.mend, "true"))
 		root(t).await("sessiond status")
+		after()
 		wantAlive(t, spared)
 		if cut := i%powerCutEvery == powerCutEvery-1; cut || i == len(order)-1 {
 			wantPromptLogins(t, journal)

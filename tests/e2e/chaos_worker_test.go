@@ -88,7 +88,7 @@ func (w *worker) useSlurm(login *lab.Login) {
 	if job != nil && w.random.IntN(2) == 0 {
 		command = "scancel --me"
 	}
-	_, _ = login.Run("timeout 10 sh -c \"" + command + "\"")
+	_, _ = login.Run("timeout 5 sh -c \"" + command + "\"")
 }
 
 func (w *worker) useBookings(login *lab.Login) {
@@ -101,7 +101,7 @@ func (w *worker) useBookings(login *lab.Login) {
 			w.t.Errorf("%s has a GPU without a claim, having asked for %v:\n%s", w.user, w.asked, out)
 		}
 	}
-	listed, err := login.Run("timeout 10 sessiond bookings --json")
+	listed, err := login.Run("timeout 5 sessiond bookings --json")
 	calendar, decodeErr := api.Document[api.Bookings](listed).Decode()
 	if err != nil || decodeErr != nil {
 		return
@@ -116,7 +116,7 @@ func (w *worker) useBookings(login *lab.Login) {
 		w.book(login)
 	case w.random.IntN(2) == 0:
 		w.promised, w.holder = api.Booking{}, ""
-		if _, err := login.Run(fmt.Sprint("pkill -U $UID -x hold; timeout 10 sessiond release ", own[0].ID)); err == nil && len(own) == 1 {
+		if _, err := login.Run(fmt.Sprint("pkill -U $UID -x hold; timeout 5 sessiond release ", own[0].ID)); err == nil && len(own) == 1 {
 			w.asked = nil
 		}
 	}
@@ -125,9 +125,9 @@ func (w *worker) useBookings(login *lab.Login) {
 const thisBoot = "$(cat /proc/sys/kernel/random/boot_id)"
 
 func (w *worker) book(login *lab.Login) {
-	index := w.random.IntN(3)
+	index := w.random.IntN(2) // the others are Dana's and the exempt user's
 	w.asked = append(w.asked, index)
-	out, err := login.Run(fmt.Sprintf("timeout 10 sessiond book --json --for 30d --gpu-ids %d", index))
+	out, err := login.Run(fmt.Sprintf("timeout 5 sessiond book --json --for 30d --gpu-ids %d", index))
 	if receipt, decodeErr := api.Document[api.Receipt](out).Decode(); err == nil && decodeErr == nil {
 		w.promised = receipt.Booking
 		if holder, err := login.Run(fmt.Sprintf("pid=$(hold -b %s) && echo %s $pid", node(index), thisBoot)); err == nil {
