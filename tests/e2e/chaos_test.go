@@ -65,7 +65,9 @@ func TestChaos(t *testing.T) {
 	t.Run("under Slurm", func(t *testing.T) {
 		setPolicy(t, "mode = 'slurm'\n"+chaosPolicy)
 		undo(t, "scancel --partition=all; pkill -x hold; true")
-		storm(t, order[:count/2], seed, (*worker).useSlurm, func() func() { return func() {} })
+		storm(t, order[:count/2], seed, (*worker).useSlurm, func() func() {
+			return func() { root(t).await("%s", lab.ResumeNode) }
+		})
 	})
 	t.Run("with bookings", func(t *testing.T) {
 		takeBookings(t, chaosPolicy)
@@ -126,6 +128,9 @@ func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Log
 		if cut := i%powerCutEvery == powerCutEvery-1; cut || i == len(order)-1 {
 			wantPromptLogins(t, journal)
 			if spared = nil; cut {
+				for _, w := range workers {
+					w.wantProgress()
+				}
 				t.Log("the power is cut")
 				if err := guest.CutPower(t.Context()); err != nil {
 					t.Fatal(err)
@@ -143,9 +148,16 @@ func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Log
 
 func wantPromptLogins(t *testing.T, journal string) {
 	t.Helper()
-	for spent := range strings.FieldsSeq(root(t).run(`%s | sed -nE 's/.*pam_sessiond.*decided in ([^:]*):.*/\1/p'`, journal)) {
-		if d, err := time.ParseDuration(spent); err != nil || d > chaosTimeout {
-			t.Errorf("the module took %s, past its timeout", spent)
+	var slowest time.Duration
+	times := strings.Fields(root(t).run(`%s | sed -nE 's/.*pam_sessiond.*decided in ([^:]*):.*/\1/p'`, journal))
+	for _, spent := range times {
+		d, err := time.ParseDuration(spent)
+		if err != nil {
+			t.Fatal(err)
 		}
+		slowest = max(slowest, d)
+	}
+	if t.Logf("of %d logins, the module held none up for over %s", len(times), slowest); slowest == 0 || slowest > chaosTimeout {
+		t.Errorf("want some logins, all within %s", chaosTimeout)
 	}
 }

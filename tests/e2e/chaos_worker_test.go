@@ -24,6 +24,7 @@ type worker struct {
 	random *rand.Rand
 
 	rounds, logins, withGPU atomic.Int64
+	withGPUBefore           int64 // at the last wantProgress
 
 	asked    []int       // the GPUs that they have asked for, and not seen gone since
 	promised api.Booking // acknowledged, and not yet asked to be released
@@ -50,6 +51,16 @@ func (w *worker) awaitRound() {
 		}
 		return nil
 	})
+}
+
+// wantProgress keeps a storm from passing because nobody gets a GPU any more.
+func (w *worker) wantProgress() {
+	w.t.Helper()
+	now := w.withGPU.Load()
+	if now == w.withGPUBefore {
+		w.t.Errorf("%s has had no GPU since the last power cut", w.user)
+	}
+	w.withGPUBefore = now
 }
 
 // opened returns the GPUs' own nodes that the login opens, and false if it was refused or cut off.
@@ -85,7 +96,7 @@ func (w *worker) useSlurm(login *lab.Login) {
 		}
 	}
 	command := "squeue -h --me | grep -q . || sbatch -o /dev/null --gres=gpu:1 --wrap 'sleep 1d'"
-	if job != nil && w.random.IntN(2) == 0 {
+	if n := w.random.IntN(8); job != nil && n < 4 || n == 0 { // a job that failed to start is held
 		command = "scancel --me"
 	}
 	_, _ = login.Run("timeout 5 sh -c \"" + command + "\"")

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
 // job is a running batch job.
@@ -100,6 +101,5 @@ func reconfigureSlurm(t *testing.T, edits ...string) {
 func restartSlurm(t *testing.T) {
 	t.Helper()
 	root(t).run("systemctl reset-failed slurmctld slurmd; systemctl restart slurmctld slurmd")
-	// A node that has reported other GRES than before is drained until it is resumed.
-	root(t).await(`scontrol update nodename=lab state=resume 2>/dev/null; sinfo -h -n lab -o %%T | grep -E '^(idle|mixed)$' && scontrol show slurmd`)
+	root(t).await("%s && scontrol show slurmd", lab.ResumeNode)
 }

@@ -21,6 +21,9 @@ import (
 
 const bootLimit = 5 * time.Minute
 
+// ResumeNode is a command that succeeds once Slurm takes jobs. Slurm drains a node whose disk was full or whose GRES changed.
+const ResumeNode = `scontrol update nodename=lab state=resume 2>/dev/null; sinfo -h -n lab -o %T | grep -E '^(idle|mixed)$'`
+
 // Platform is what the guest runs.
 type Platform struct {
 	Suite    string // a Debian code name
@@ -233,7 +236,7 @@ func (g *Guest) awaitBoot(ctx context.Context, previous string) error {
 		return fmt.Errorf("the guest did not start: %w\nits console:\n%s", err, console)
 	}
 	return Poll(ctx, bootLimit, func() error {
-		_, err := g.root.Run(`systemctl is-system-running --wait; sinfo -h -o %T | grep -E '^(idle|mixed)$'`)
+		_, err := g.root.Run("systemctl is-system-running --wait; " + ResumeNode)
 		return err
 	})
 }
