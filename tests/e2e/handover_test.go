@@ -13,7 +13,7 @@ func TestEndOfABookingAndTheHandOver(t *testing.T) {
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alices, bobs := alice.terminal(), bob.terminal()
 	persistenced := holdAsService(t, "persistenced", "", "hold "+node(0))
-	pids := strings.Fields(alice.run(`sessiond book --gpu-ids 0,1 --for 8s >/dev/null; hold -b %s; hold -b -i -m %[1]s; hold -b %s; hold -b`, node(0), node(1)))
+	pids := strings.Fields(alice.run(`sessiond book --gpu-ids 0,1 --for 8s >/dev/null; echo $(hold -b %s) $(hold -b -i -m %[1]s) $(hold -b %s) $(hold -b)`, node(0), node(1)))
 	polite, stubborn, elsewhere, editor := pids[0], pids[1], pids[2], pids[3]
 
 	alices.prints("Booking 1 ends in", "sessiond extend 1", "Booking 1 has ended", "nobody needs the GPU yet")
