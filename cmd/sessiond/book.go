@@ -66,6 +66,8 @@ func bookCommand() *cobra.Command {
 	cmd := report("book", "Book GPUs", func(ctx context.Context, _ []string) (receipt, error) {
 		ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
+		// A signal waits for the daemon's answer, to leave nothing booked. A second Ctrl-C does not.
+		context.AfterFunc(ctx, func() { signal.Reset(syscall.SIGINT) })
 		r, err := o.submit(context.WithoutCancel(ctx))
 		if err == nil && r.Busy == nil && (o.request.Wait || o.timeout != 0) {
 			r, err = o.await(ctx, r, api.Scheduled)

@@ -159,6 +159,18 @@ func TestBusyGPUsAndTheQueue(t *testing.T) {
 	wantOpened(t, last.Printed(), gpuNodes(0, 1, 2))
 }
 
+func TestSecondInterruptEndsABookThatWaitsForAHungDaemon(t *testing.T) {
+	takeBookings(t, "")
+	alice := login(t, "alice")
+	thaw := freeze(t, mainPID(t, "sessiond"))
+	book := alice.start(false, "exec sessiond book")
+	root(t).await(`busctl list --unique | grep -E ' sessiond +alice '`)
+	root(t).await("! pkill -INT -xf 'sessiond book'")
+	book.exits(130)
+	thaw()
+	wantText(t, alice.run("sessiond bookings"), "Nothing is booked")
+}
+
 func TestFiftyCallersRacingForFourGPUsGetFour(t *testing.T) {
 	takeBookings(t, "")
 	out := root(t).run(`cd /; for i in $(seq 10); do for user in alice bob carol admin dana; do

@@ -66,7 +66,7 @@ func TestChaos(t *testing.T) {
 		setPolicy(t, "mode = 'slurm'\n"+chaosPolicy)
 		undo(t, "scancel --partition=all; pkill -x hold; true")
 		storm(t, order[:count/2], seed, (*worker).useSlurm, func() func() {
-			return func() { root(t).await("%s", lab.ResumeNode) }
+			return func() { root(t).run("%s; true", lab.ResumeNode) } // after a step of the clock, sinfo can be wrong for minutes
 		})
 	})
 	t.Run("with bookings", func(t *testing.T) {

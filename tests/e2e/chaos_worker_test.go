@@ -138,7 +138,7 @@ const thisBoot = "$(cat /proc/sys/kernel/random/boot_id)"
 func (w *worker) book(login *lab.Login) {
 	index := w.random.IntN(2) // the others are Dana's and the exempt user's
 	w.asked = append(w.asked, index)
-	out, err := login.Run(fmt.Sprintf("timeout 5 sessiond book --json --for 30d --gpu-ids %d", index))
+	out, err := login.Run(fmt.Sprintf("timeout -s KILL 5 sessiond book --json --for 30d --gpu-ids %d", index))
 	if receipt, decodeErr := api.Document[api.Receipt](out).Decode(); err == nil && decodeErr == nil {
 		w.promised = receipt.Booking
 		if holder, err := login.Run(fmt.Sprintf("pid=$(hold -b %s) && echo %s $pid", node(index), thisBoot)); err == nil {

@@ -108,7 +108,7 @@ func TestJobsAreSparedUnderAnyProctrack(t *testing.T) {
 		t.Run(proctrack, func(t *testing.T) {
 			reconfigureSlurm(t, "sed -i '/^PrologFlags/d; /^TaskPlugin/d; s|proctrack/cgroup|proctrack/"+proctrack+"|' slurm.conf")
 			// The first leaves its parents, as a server that a job starts does.
-			id := root(t).run(`cd /; setpriv --reuid=alice --regid=alice --init-groups sbatch --parsable -o /var/tmp/held --gres=gpu:1 --wrap 'hold -b /dev/nvidia0; hold /dev/nvidia0'`)
+			id := root(t).run(`cd /; setpriv --reuid=alice --regid=alice --init-groups sbatch --parsable -o /var/tmp/held --gres=gpu:1 --wrap 'echo $(hold -b /dev/nvidia0); hold /dev/nvidia0'`)
 			t.Cleanup(func() { cancel(t, id) })
 			pids := strings.Fields(root(t).await(`test "$(wc -l </var/tmp/held)" = 2 && cat /var/tmp/held && rm /var/tmp/held`))
 			awaitEnded(t, holdAsService(t, "stray", "--uid=alice", "hold -i /dev/nvidia0"))
