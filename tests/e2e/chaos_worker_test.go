@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
@@ -33,12 +32,12 @@ type worker struct {
 
 func (w *worker) run(ctx context.Context, work func(*worker, *lab.Login)) {
 	for ; ctx.Err() == nil; w.rounds.Add(1) {
-		if login, err := guest.Login(ctx, w.user, lab.PublicKey); err == nil {
-			hung := time.AfterFunc(patience/2, login.Close) // after a power cut nothing answers
+		round, cancel := context.WithTimeout(ctx, patience/2) // after a power cut nothing answers
+		if login, err := guest.Login(round, w.user, lab.PublicKey); err == nil {
+			context.AfterFunc(round, login.Close)
 			work(w, login)
-			hung.Stop()
-			login.Close()
 		}
+		cancel()
 	}
 }
 

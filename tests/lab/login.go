@@ -65,6 +65,7 @@ func (g *Guest) login(ctx context.Context, user string, method ssh.AuthMethod, g
 	}
 	greeted := time.AfterFunc(greetingLimit, func() { _ = conn.Close() })
 	defer greeted.Stop()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	client, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
 		User: user,
 		Auth: []ssh.AuthMethod{method},
