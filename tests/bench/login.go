@@ -68,7 +68,7 @@ func (b *bench) withAlicesJob() (end func()) {
 func login(b *bench) {
 	defer b.withAlicesJob()()
 	since := b.root("date +%%s")
-	times := b.race(100, stock, confined, peer, adopted)
+	times := b.race(60, stock, confined, peer, adopted)
 	for _, pair := range [][2]contestant{{stock, confined}, {peer, adopted}} {
 		theirs, ours := pair[0], pair[1]
 		times[theirs].print("ssh host true, " + theirs.name)

@@ -41,7 +41,7 @@ func TestLoadingTheModuleDoesNotStartGo(t *testing.T) {
 
 // The kernel would fill each such mapping up to 2 MB, at once or in the hours after.
 func TestModuleLeavesNothingForHugePages(t *testing.T) {
-	sshd := login(t, "alice").run("ps -o ppid= -p $PPID")
+	sshd := root(t).run("ps -o ppid= -p %s", login(t, "alice").run("echo $PPID"))
 	root(t).run(`grep -F '[always]' /sys/kernel/mm/transparent_hugepage/enabled && grep -q pam_sessiond.so /proc/%s/maps`, sshd)
 	wantEqual(t, "mappings", root(t).run(`awk '/^[0-9a-f]+-/ { mapping = $0 } /^THPeligible: +1/ && mapping ~ / rw/ { print mapping }' /proc/%s/smaps`, sshd), "")
 }
