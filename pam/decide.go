@@ -19,7 +19,7 @@ import (
 const retryInterval = 250 * time.Millisecond
 
 // decide has this process placed, proves the result and records it, all within timeout.
-func decide(login api.Login, timeout time.Duration) api.Decision {
+func decide(login api.Login, timeout time.Duration, admitsWithoutJob func(context.Context) bool) api.Decision {
 	started := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -34,6 +34,9 @@ func decide(login api.Login, timeout time.Duration) api.Decision {
 		placement = withoutDaemon(ctx, login, err)
 	} else {
 		defer client.Close()
+	}
+	if placement.Outcome == api.Refused && !booksGPUs() && admitsWithoutJob(ctx) {
+		placement.Outcome = api.Confined // the daemon confines a login before it refuses one, and the proof follows
 	}
 	open, err := api.Probe(api.ProbeDir)
 	if placement.Outcome != api.Adopted && !within(open, placement.Granted) { // a booking may have begun since the daemon answered
@@ -93,12 +96,20 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 	return placement
 }
 
+// booksGPUs reports whether a refusal is for an exclusive booking, and has nothing to do with jobs.
+func booksGPUs() bool {
+	fallback, _ := api.ReadFallback(api.FallbackFile)
+	return fallback.Mode == "booking"
+}
+
 // switchedOff reports whether "sessiond disable" has run since this process read its stack, as it does before
 // it asks for a password. That takes both signs: either alone could be an accident.
 func switchedOff(service string) bool {
 	_, floorErr := os.Stat(api.FloorFile)
 	stack, stackErr := os.ReadFile(filepath.Join("/etc/pam.d", filepath.Base(service)))
-	return errors.Is(floorErr, fs.ErrNotExist) && stackErr == nil && !bytes.Contains(stack, []byte("pam_sessiond.so"))
+	// The file is gone if "sessiond enable" had copied it from the distribution's directory.
+	read := stackErr == nil || errors.Is(stackErr, fs.ErrNotExist)
+	return errors.Is(floorErr, fs.ErrNotExist) && read && !bytes.Contains(stack, []byte("pam_sessiond.so"))
 }
 
 // proven returns the placement if the kernel bears it out, and otherwise a refusal.

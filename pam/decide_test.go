@@ -47,12 +47,13 @@ func TestOptions(t *testing.T) {
 		want       options
 		complaints int
 	}{
-		"debug":          {options{defaultTimeout, true}, 0},
-		"timeout=1500ms": {options{1500 * time.Millisecond, false}, 0},
-		"timeout=10":     {options{10 * time.Second, false}, 0},
-		"timeout=0":      {options{defaultTimeout, false}, 1},
-		"timeout=1h":     {options{defaultTimeout, false}, 1},
-		"timout=5s":      {options{defaultTimeout, false}, 1},
+		"debug":          {options{timeout: defaultTimeout, debug: true}, 0},
+		"timeout=1500ms": {options{timeout: 1500 * time.Millisecond}, 0},
+		"ask_account":    {options{timeout: defaultTimeout, askAccount: true}, 0},
+		"timeout=10":     {options{timeout: 10 * time.Second}, 0},
+		"timeout=0":      {options{timeout: defaultTimeout}, 1},
+		"timeout=1h":     {options{timeout: defaultTimeout}, 1},
+		"timout=5s":      {options{timeout: defaultTimeout}, 1},
 	} {
 		if got, complaints := parseOptions([]string{arg}); got != c.want || len(complaints) != c.complaints {
 			t.Errorf("%s: got %+v, %q", arg, got, complaints)

@@ -9,7 +9,13 @@ package main
 #include <sys/types.h>
 #include <syslog.h>
 
-static inline const char *service(pam_handle_t *pamh) { const void *name = NULL; pam_get_item(pamh, PAM_SERVICE, &name); return name; }
+static inline const char *item(pam_handle_t *pamh, int type)
+{
+	const void *text = NULL;
+
+	pam_get_item(pamh, type, &text);
+	return text;
+}
 
 // cgo cannot call variadic functions.
 static inline void tell(pam_handle_t *pamh, int style, const char *text) { pam_prompt(pamh, style, NULL, "%s", text); }
@@ -18,6 +24,7 @@ static inline void note(pam_handle_t *pamh, int priority, const char *text) { pa
 import "C"
 
 import (
+	"context"
 	"fmt"
 	"time"
 	"unsafe"
@@ -42,8 +49,12 @@ func openSession(pamh *C.pam_handle_t, flags, argc C.int, argv **C.char, uid C.u
 		pam.log(C.LOG_ERR, complaint)
 	}
 
-	login := api.Login{UID: api.UID(uid), User: C.GoString(user), Service: pam.service(), Connection: pam.getenv("SSH_CONNECTION")}
-	decision := decide(login, opts.timeout)
+	login := api.Login{
+		UID: api.UID(uid), User: C.GoString(user), Service: pam.item(C.PAM_SERVICE), Connection: pam.getenv("SSH_CONNECTION"),
+	}
+	decision := decide(login, opts.timeout, func(ctx context.Context) bool {
+		return opts.askAccount && pam.admitsWithoutJob(ctx)
+	})
 	if opts.debug {
 		pam.log(C.LOG_DEBUG, fmt.Sprintf("decided in %s: %s", time.Since(started), api.Encode(decision)))
 	}
@@ -63,7 +74,7 @@ func openSession(pamh *C.pam_handle_t, flags, argc C.int, argv **C.char, uid C.u
 	}
 	if err := join(decision.Placement.Namespaces); err != nil {
 		text := fmt.Sprintf("This login could not join the job's namespaces (%v), so it does not see the job's /tmp.", err)
-		pam.log(C.LOG_WARNING, text)
+		pam.warn(text)
 		pam.tell(C.PAM_TEXT_INFO, text)
 	}
 	return C.PAM_SUCCESS
@@ -74,7 +85,7 @@ type handle struct {
 	pamh *C.pam_handle_t
 }
 
-func (h handle) service() string { return C.GoString(C.service(h.pamh)) }
+func (h handle) item(kind C.int) string { return C.GoString(C.item(h.pamh, kind)) }
 
 func (h handle) getenv(name string) (value string) {
 	inC(name, func(name *C.char) { value = C.GoString(C.pam_getenv(h.pamh, name)) })
@@ -94,6 +105,8 @@ func (h handle) tell(style C.int, lines ...string) {
 func (h handle) log(priority C.int, text string) {
 	inC(text, func(text *C.char) { C.note(h.pamh, priority, text) })
 }
+
+func (h handle) warn(text string) { h.log(C.LOG_WARNING, text) }
 
 func inC(text string, use func(*C.char)) {
 	copied := C.CString(text)

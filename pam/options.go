@@ -16,8 +16,9 @@ const (
 
 // options are the words after the module's name on its PAM line.
 type options struct {
-	timeout time.Duration
-	debug   bool
+	timeout    time.Duration
+	debug      bool
+	askAccount bool
 }
 
 // parseOptions keeps the default for a word that is wrong: a typing mistake must not stop logins.
@@ -28,6 +29,8 @@ func parseOptions(args []string) (opts options, complaints []string) {
 		switch {
 		case arg == "debug":
 			opts.debug = true
+		case arg == api.AskAccount:
+			opts.askAccount = true
 		case isTimeout:
 			if _, err := strconv.Atoi(value); err == nil {
 				value += "s" // as other PAM modules read a bare number
@@ -39,7 +42,7 @@ func parseOptions(args []string) (opts options, complaints []string) {
 			}
 			opts.timeout = timeout
 		default:
-			complaints = append(complaints, fmt.Sprintf("ignoring %q: the options are timeout=5s and debug", arg))
+			complaints = append(complaints, fmt.Sprintf("ignoring %q: the options are timeout=5s, debug and %s", arg, api.AskAccount))
 		}
 	}
 	return opts, complaints
