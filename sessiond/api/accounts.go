@@ -24,12 +24,12 @@ func (a Accounts) Exempts(ctx context.Context, uid UID) (bool, error) {
 	if uid == 0 {
 		return true, nil
 	}
-	return askNSS(ctx, uid.String(), func() (bool, error) { return a.lookUp(uid, DisplayManagers) })
+	return askNSS(ctx, uid.String(), func() (bool, error) { return a.lookUp(uid, true) })
 }
 
 // Include asks NSS whether a user is one of the accounts.
 func (a Accounts) Include(ctx context.Context, uid UID) (bool, error) {
-	return askNSS(ctx, uid.String(), func() (bool, error) { return a.lookUp(uid, nil) })
+	return askNSS(ctx, uid.String(), func() (bool, error) { return a.lookUp(uid, false) })
 }
 
 // LookUp asks NSS for a user's name. With an error it returns their number.
@@ -73,12 +73,12 @@ func askNSS[T any](ctx context.Context, about string, call func() (T, error)) (n
 }
 
 // lookUp compares numbers as well as names: a directory may know one account by several.
-func (a Accounts) lookUp(uid UID, also []string) (bool, error) {
+func (a Accounts) lookUp(uid UID, displayManagers bool) (bool, error) {
 	account, err := user.LookupId(uid.String())
 	if err != nil {
 		return false, unlessUnknown(err)
 	}
-	if slices.Contains(a.Users, account.Username) || slices.Contains(also, account.Username) {
+	if slices.Contains(a.Users, account.Username) || displayManagers && IsDisplayManager(account.Username) {
 		return true, nil
 	}
 	var failures error

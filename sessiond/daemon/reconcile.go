@@ -201,7 +201,7 @@ func (d *daemon) loadUVM(ctx context.Context, v *view) bool {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
-		return d.systemd.StartUnitContext(ctx, "modprobe@"+gpu.UVM+".service", "replace", done)
+		return d.systemd.StartUnitContext(ctx, gpu.LoadUVMUnit, "replace", done)
 	})
 	if err != nil {
 		d.log.warnf("cannot load %s: %v", gpu.UVM, err)

@@ -18,6 +18,9 @@ import (
 // UVM is the name of the driver that CUDA needs beside the GPU's own.
 const UVM = "nvidia-uvm"
 
+// LoadUVMUnit loads that driver. Before systemd 255, modprobe@ reads a dash in the name as a slash.
+const LoadUVMUnit = "modprobe@nvidia_uvm.service"
+
 // Path is the card's node in /dev.
 func (c Card) Path() string { return fmt.Sprintf("/dev/nvidia%d", c.Device.Minor) }
 

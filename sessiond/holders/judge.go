@@ -133,7 +133,7 @@ func (f Facts) isService(p Process) bool {
 		}
 	}
 	if uid, inSlice := p.Place.User(); inSlice {
-		return slices.Contains(api.DisplayManagers, f.Account(uid).Name) || p.Display && f.AtSeat(uid)
+		return api.IsDisplayManager(f.Account(uid).Name) || p.Display && f.AtSeat(uid)
 	}
 	return p.Place.Container() == "" && isSystemAccount(p.UID) && strings.HasSuffix(p.Place.Leaf(), ".service")
 }
