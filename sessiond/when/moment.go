@@ -133,8 +133,10 @@ func occurrences(wall time.Time, zone string, here *time.Location) (moments []ti
 	return moments
 }
 
+const layout = "Mon 2006-01-02 15:04 MST"
+
 // Format writes a moment in the local zone, in a form that ParseMoment reads.
-func Format(t time.Time) string { return t.Local().Format("Mon 2006-01-02 15:04 MST") }
+func Format(t time.Time) string { return t.Local().Format(layout) }
 
 // Brief is Format for tables of the days around now.
 func Brief(t time.Time) string {
