@@ -29,6 +29,8 @@ func enableCommand() *cobra.Command {
 	flags.StringSliceVar(&options.Exempt, "exempt", nil, "add users to exempt.users")
 	flags.StringVar((*string)(&options.Displays), "displays", "", `"open" or "close" the cards that drive a display`)
 	flags.BoolVar(&options.KeepPAM, "keep-pam", false, "do all but change PAM's files")
+	flags.BoolVar(&options.Image, "image", false, "in the chroot of a node image: write the files, and start nothing")
+	cmd.MarkFlagsMutuallyExclusive("image", "displays")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !slices.Contains([]setup.Displays{setup.Undecided, setup.OpenDisplays, setup.CloseDisplays}, options.Displays) {
 			return errors.New(`--displays is "open" or "close"`)

@@ -7,7 +7,8 @@ data=/usr/share
 # The policy is the admin's and "sessiond enable" edits it, so no upgrade may ask about it or replace it.
 [ -e /etc/sessiond/policy.toml ] || [ -L /etc/sessiond/policy.toml ] || install -D -m 644 "$data/sessiond/policy.toml" /etc/sessiond/policy.toml
 
-if [ -d /run/systemd/system ] && systemctl is-active --quiet sessiond.service; then
+# A chroot may have the host's /run, and the daemon there is not this package's.
+if [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot && systemctl is-active --quiet sessiond.service; then
 	# The bus must know a new method before the daemon offers it. Logins ride out the restart.
 	busctl call org.freedesktop.DBus / org.freedesktop.DBus ReloadConfig || true
 	systemctl daemon-reload

@@ -18,7 +18,7 @@ var (
 
 func checkNodes(root fs.FS) []Finding {
 	var closed []string
-	for _, pattern := range []string{"dev/nvidia[0-9]*", "dev/nvidiactl", "dev/nvidia-uvm"} {
+	for _, pattern := range []string{"dev/nvidia[0-9]*", "dev/nvidiactl", "dev/nvidia-uvm*"} {
 		nodes, _ := fs.Glob(root, pattern) // fails only for a bad pattern
 		for _, node := range nodes {
 			if info, err := fs.Stat(root, node); err == nil && info.Mode()&0o006 != 0o006 {

@@ -72,6 +72,7 @@ func TestEachFlawInAFileIsNamedWithItsLine(t *testing.T) {
 		{files{"etc/pam.d/common-session": "session optional pam_systemd.so\nsession sufficient pam_sss.so"}, "fail common-session:2"},
 		{files{"etc/pam.d/common-session": "session [success=2 default=ignore] pam_krb5.so\nsession optional pam_systemd.so"}, "fail common-session:1"},
 		{files{"etc/pam.d/su": module}, "fail su:1"},
+		{files{sshd: "account required pam_slurm.so\n" + sound[sshd]}, "warn sshd:1"},
 		{files{sshd: "account required pam_slurm_adopt.so\n" + sound[sshd]}, "warn sshd:1"},
 		{files{"etc/security/limits.d/a.conf": "@students - AS 1000000"}, "fail a.conf:1"},
 		{files{"etc/environment": `CUDA_VISIBLE_DEVICES=""`}, "warn environment:1"},
@@ -101,7 +102,8 @@ func TestSystemdAndItsCgroups(t *testing.T) {
 		mode    cgroups.CGMode
 		want    string
 	}{
-		{`"252.39-1~deb12u1"`, cgroups.Unified, ""}, {"239 (239-78.el8)", cgroups.Legacy, ""}, {"239", cgroups.Unified, "fail"},
+		{`"252.39-1~deb12u1"`, cgroups.Unified, ""}, {"239 (239-78.el8)", cgroups.Legacy, "warn"},
+		{`"239 (239-78.el8)"`, cgroups.Unified, "fail"},
 		{"v249.11", cgroups.Unified, "warn"}, {"245.4", cgroups.Hybrid, "warn"}, {"252", cgroups.Unavailable, "fail"}, {"", cgroups.Unified, "unknown"},
 	} {
 		if got := summary(judgeSystemd(ParseVersion(c.version), c.mode)); got != c.want {

@@ -80,10 +80,34 @@ func checkStacks(root fs.FS, enforced bool) (findings []Finding) {
 			break
 		}
 	}
-	if account, _ := pamconf.Read(root, "sshd", pamconf.Account); account.Index(pamconf.SlurmAdopt) >= 0 && enforced { // its errors are the session's too
-		findings = append(findings, found(Warn, account[account.Index(pamconf.SlurmAdopt)].Source, "sudo sessiond enable", "pam_slurm_adopt still decides who gets in")...)
+	if enforced {
+		findings = append(findings, checkJobCheck(root)...)
 	}
 	return findings
+}
+
+// checkJobCheck looks for what a tool that writes PAM's files anew leaves of the move from pam_slurm_adopt.
+func checkJobCheck(root fs.FS) []Finding {
+	account, _ := pamconf.Read(root, "sshd", pamconf.Account) // its errors are the session's too
+	session, _ := pamconf.Read(root, "sshd", pamconf.Session)
+	lines, ours := account.Lines(), pamconf.Line{}
+	if at := pamconf.Stack(session.Lines()).Index(pamconf.Module); at >= 0 {
+		ours = session.Lines()[at]
+	}
+	check := slices.IndexFunc(lines, func(line pamconf.Line) bool { return line.ChecksForJob("sshd") })
+	standIn := slices.IndexFunc(lines, pamconf.Line.StandsInForJobCheck)
+	switch asks := slices.Contains(ours.Args, api.AskAccount); {
+	case check >= 0:
+		return found(Warn, lines[check].Source, "sudo sessiond enable",
+			"%s still decides who gets in", strings.TrimSuffix(lines[check].Module, ".so"))
+	case asks && standIn < 0:
+		return found(Fail, ours.Source, `put pam_slurm_adopt's line back and run "sudo sessiond enable", or remove `+api.AskAccount,
+			"the line that took pam_slurm_adopt's place is gone, so everyone gets in without a job")
+	case !asks && standIn >= 0 && ours.Module != "":
+		return found(Warn, ours.Source, "add "+api.AskAccount+" to that line",
+			"the account stack is not asked who gets in without a job, so only exempt users do")
+	}
+	return nil
 }
 
 func checkStack(service string, stack pamconf.Stack) (findings []Finding) {

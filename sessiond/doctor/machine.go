@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/containerd/cgroups/v3"
@@ -70,6 +71,21 @@ func usePAM(root fs.FS) check {
 // Preflight checks what would make the gate useless or lock users out, and what no trial login would show.
 func Preflight(root fs.FS) Report {
 	return run([]check{usePAM(root), {"address-space", "", func() []Finding { return checkLimits(root) }}})
+}
+
+// Systemd checks that this machine's systemd can close devices at all.
+func Systemd(ctx context.Context) Report {
+	var m machine
+	if m.systemd, m.systemdErr = gate.ConnectSystemd(ctx); m.systemdErr == nil {
+		defer m.systemd.Close()
+	}
+	return run([]check{{"systemd", "", func() []Finding { return m.checkSystemd(ctx) }}})
+}
+
+// ExternSteps checks that the node's Slurm gives jobs the step by which their owners' logins are recognised.
+func ExternSteps(ctx context.Context, p policy.Policy) Report {
+	checks := machine{root: os.DirFS("/"), policy: p}.slurmChecks(ctx)
+	return run(slices.DeleteFunc(checks, func(c check) bool { return c.name != "slurm-contain" }))
 }
 
 func (m machine) slurmChecks(ctx context.Context) []check {
@@ -170,6 +186,9 @@ func judgeSystemd(version Version, mode cgroups.CGMode) []Finding {
 		return found(Fail, api.Source{}, toV2, "/sys/fs/cgroup is not mounted, so nothing can be filtered")
 	case mode == cgroups.Unified && version.before(240):
 		return found(Fail, api.Source{}, "upgrade it, or boot with systemd.unified_cgroup_hierarchy=0", "systemd %d filters no devices on cgroup v2", version[0])
+	case version.before(240): // it looks for the node that a rule names, and few drivers make one in /dev/char
+		return found(Warn, api.Source{}, "upgrade it",
+			"systemd %d opens a booked or unmanaged GPU only if /dev/char has a link to it", version[0])
 	case mode == cgroups.Unified && version.before(250):
 		return found(Warn, api.Source{}, `upgrade it, or set strays.action = "kill" for what slips through`, "systemd %d opens every GPU for a moment at each daemon-reload", version[0])
 	case mode == cgroups.Hybrid:

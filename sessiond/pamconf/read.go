@@ -8,7 +8,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
@@ -39,6 +38,9 @@ type Line struct {
 	Module  string // without its directory
 	Args    []string
 	Sub     Stack // of a substack, which counts as one step
+	Last    int   // the number of its last line in the file, which is past Line if it has continuations
+	// EditIn is the file to change it in: File, or the one in Dir that would take the place of the distribution's.
+	EditIn string
 }
 
 // Stack is the steps of one kind, with the included ones in their places.
@@ -50,18 +52,31 @@ func Read(root fs.FS, service string, kind Kind) (Stack, error) {
 	return r.read(service, nil)
 }
 
+// Names returns the names of all services, and of the files that they include from beside them.
+func Names(root fs.FS) (names []string) {
+	for _, dir := range dirs {
+		entries, _ := fs.ReadDir(root, dir[1:]) // few systems have them all
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 type reader struct {
 	root      fs.FS
 	kind      Kind
 	filesLeft int
 }
 
-func (r *reader) open(name string) (file string, text []byte, err error) {
+// Open returns the file that libpam reads for a service or an include.
+func Open(root fs.FS, name string) (file string, text []byte, err error) {
 	for _, dir := range dirs {
 		if file = name; !path.IsAbs(name) {
 			file = path.Join(dir, name)
 		}
-		if text, err = fs.ReadFile(r.root, path.Clean(file)[1:]); !errors.Is(err, fs.ErrNotExist) {
+		if text, err = fs.ReadFile(root, path.Clean(file)[1:]); !errors.Is(err, fs.ErrNotExist) {
 			return file, text, err
 		}
 	}
@@ -71,7 +86,7 @@ func (r *reader) open(name string) (file string, text []byte, err error) {
 var field = regexp.MustCompile(`\[(?:\\\]|[^\]])*\]|\S+`)
 
 func (r *reader) read(name string, including []string) (stack Stack, _ error) {
-	file, text, err := r.open(name)
+	file, text, err := Open(r.root, name)
 	if r.filesLeft--; err == nil && (slices.Contains(including, file) || r.filesLeft < 0) {
 		err = fmt.Errorf("%s is included in a loop, or past the limit of %d files", file, maxFiles)
 	}
@@ -95,6 +110,9 @@ func (r *reader) read(name string, including []string) (stack Stack, _ error) {
 			return nil, fmt.Errorf("%s: the line names no module", line.Source)
 		}
 		line.Control, line.Module, line.Args = strings.ToLower(fields[1]), path.Base(fields[2]), fields[3:]
+		if line.EditIn = path.Clean(name); !path.IsAbs(name) {
+			line.EditIn = path.Join(Dir, name)
+		}
 		if line.Control == "include" || line.Control == "substack" {
 			if line.Sub, err = r.read(fields[2], append(including, file)); err != nil {
 				return nil, fmt.Errorf("%s: %s", line.Source, err.Error()) // not wrapped: the service itself is there
@@ -118,6 +136,7 @@ func logicalLines(file, text string) (lines []Line) {
 		code, _, commented := strings.Cut(raw, "#")
 		code, continues := strings.CutSuffix(strings.TrimSpace(code), `\`)
 		if next.Text = strings.TrimSpace(next.Text + " " + code); next.Text != "" && (!continues || commented) {
+			next.Last = i + 1
 			lines, next = append(lines, next), Line{}
 		}
 	}
@@ -132,6 +151,18 @@ func (s Stack) Index(module string) int {
 		}
 	}
 	return -1
+}
+
+// Lines returns the steps that run a module, those of substacks among them.
+func (s Stack) Lines() (lines []Line) {
+	for _, line := range s {
+		if line.Control == "substack" {
+			lines = append(lines, line.Sub.Lines()...)
+		} else {
+			lines = append(lines, line)
+		}
+	}
+	return lines
 }
 
 // Option returns the value of a line's last "name=value".
@@ -155,13 +186,8 @@ func (s Stack) Skipping(i int) (steps []int) {
 }
 
 func (l Line) skips(ahead int) bool {
-	if l.Control == "sufficient" {
-		return true
-	}
-	for pair := range strings.FieldsSeq(l.Control) {
-		result, action, _ := strings.Cut(pair, "=")
-		jump, _ := strconv.Atoi(action)
-		if result != "new_authtok_reqd" && (action == "done" || jump >= ahead) { // that one is no success
+	for result, action := range l.actions() {
+		if result != expired && (action == Done || action.jump() >= ahead) {
 			return true
 		}
 	}

@@ -27,9 +27,8 @@ func Disable(ctx context.Context, out io.Writer) error {
 	if err := restoreStacks(out); err != nil {
 		return err
 	}
-	if _, err := os.Stat("/run/systemd/system"); err != nil { // as in an image or a rescue system
-		_ = os.Remove("/etc/systemd/system/multi-user.target.wants/" + unit) // it may not be enabled
-		return gate.RemoveFloor()
+	if !systemIsRunning() {
+		return liftImage(ctx)
 	}
 	manager, err := connect(ctx)
 	if err != nil {
@@ -40,18 +39,37 @@ func Disable(ctx context.Context, out io.Writer) error {
 }
 
 // restoreStacks looks at every service, since the admin may have added the module to others.
+// The job checks come back before the module goes, so that no login meets neither.
 func restoreStacks(out io.Writer) (err error) {
-	paths, _ := filepath.Glob(pamconf.Dir + "/*") // fails only for a bad pattern
-	for _, path := range paths {
-		text, readErr := os.ReadFile(path)
-		if restored := withoutModule(string(text)); readErr == nil && restored != string(text) {
-			if readErr = durable.Replace(path, []byte(restored), 0o644); readErr == nil {
-				fmt.Fprintf(out, "Restored %s.\n", path)
-			}
+	var paths []string
+	account, _ := pamconf.Read(os.DirFS("/"), "sshd", pamconf.Account) // a broken stack must not stop this
+	for _, line := range account.Lines() {
+		if line.File != stackFile("sshd") {
+			paths = append(paths, line.File)
 		}
-		if !errors.Is(readErr, fs.ErrNotExist) && !errors.Is(readErr, syscall.EISDIR) {
-			err = errors.Join(err, readErr)
+	}
+	all, _ := filepath.Glob(pamconf.Dir + "/*") // fails only for a bad pattern
+	for _, path := range append(paths, all...) {
+		if failure := restore(path, out); !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, syscall.EISDIR) {
+			err = errors.Join(err, failure)
 		}
+	}
+	return err
+}
+
+func restore(path string, out io.Writer) error {
+	text, err := os.ReadFile(path)
+	restored, onlyACopy := withoutCopyMark(withoutModule(string(text)))
+	if err != nil || restored == string(text) {
+		return err
+	}
+	if onlyACopy {
+		err = os.Remove(path)
+	} else {
+		err = durable.Replace(path, []byte(restored), 0o644)
+	}
+	if err == nil {
+		fmt.Fprintf(out, "Restored %s.\n", path)
 	}
 	return err
 }

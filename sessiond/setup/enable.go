@@ -31,11 +31,9 @@ func Enable(ctx context.Context, options Options, out io.Writer) error {
 	if err := requireRoot("enable"); err != nil {
 		return err
 	}
-	manager, err := connect(ctx)
-	if err != nil {
+	if err := checkPlace(options.Image); err != nil {
 		return err
 	}
-	defer manager.Close()
 	p, err := makePlan(ctx, options)
 	if err != nil {
 		return err
@@ -53,6 +51,14 @@ func Enable(ctx context.Context, options Options, out io.Writer) error {
 	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	if p.Image {
+		return p.enableImage(ctx, out)
+	}
+	manager, err := connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer manager.Close()
 	stack, _ := pamconf.Read(p.root, "sshd", pamconf.Session) // makePlan has said what is wrong with it
 	wasOn := !p.first || stack.Index(pamconf.Module) >= 0
 	if err := p.apply(ctx, manager, out); err != nil {
@@ -69,18 +75,8 @@ func Enable(ctx context.Context, options Options, out io.Writer) error {
 
 // apply changes PAM last, so that no login meets the module before the daemon.
 func (p *plan) apply(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
-	if err := backUp(p.changes(), out); err != nil {
+	if err := p.layFiles(out); err != nil {
 		return err
-	}
-	if p.policyFile.after != p.policyFile.before {
-		if err := p.policyFile.write(); err != nil {
-			return err
-		}
-	}
-	if p.policy.Enforce {
-		if err := gate.LayFloor(); err != nil {
-			return err
-		}
 	}
 	status, err := startDaemon(ctx, manager)
 	if err != nil {
@@ -90,18 +86,45 @@ func (p *plan) apply(ctx context.Context, manager *gate.Systemd, out io.Writer) 
 	for _, warning := range status.Warnings {
 		fmt.Fprintln(out, "warning:", warning)
 	}
+	if err := p.writeStacks(); err != nil || p.KeepPAM {
+		return err
+	}
+	return p.tryLogins(ctx, out)
+}
+
+// layFiles writes all that the daemon starts from.
+func (p *plan) layFiles(out io.Writer) error {
+	if err := backUp(p.changes(), out); err != nil {
+		return err
+	}
+	if p.policyFile.after != p.policyFile.before {
+		if err := p.policyFile.write(); err != nil {
+			return err
+		}
+	}
+	if p.policy.Enforce {
+		return gate.LayFloor()
+	}
+	return nil
+}
+
+func (p *plan) writeStacks() error {
 	for _, c := range p.stacks {
 		if err := c.write(); err != nil {
 			return err
 		}
 	}
-	if p.KeepPAM {
-		return nil
-	}
-	return p.tryLogins(ctx, out)
+	return nil
 }
 
-func (c change) write() error { return durable.Replace(c.path, []byte(c.after), 0o644) }
+func (c change) write() error { return durable.Replace(c.path, []byte(c.text()), 0o644) }
+
+func (c change) text() string {
+	if c.copyOf != "" {
+		return asCopy(c.after, c.before, c.copyOf)
+	}
+	return c.after
+}
 
 func backUp(changes []change, out io.Writer) error {
 	changes = slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return !c.existed })
@@ -120,7 +143,7 @@ func backUp(changes []change, out io.Writer) error {
 func (p *plan) tryLogins(ctx context.Context, out io.Writer) error {
 	logins := []trial.Login{{User: "root"}, trial.Unprivileged(trial.Nobody, p.inventory)}
 	if p.Admin != "" {
-		logins = append(logins, trial.Login{User: p.Admin, Account: p.tookOver})
+		logins = append(logins, trial.Login{User: p.Admin, Account: p.tookOver != nil})
 	}
 	var users []string
 	for _, login := range logins {
@@ -141,7 +164,7 @@ func (p *plan) tryLogins(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-func (p *plan) rollBack(ctx context.Context, manager *gate.Systemd, wasOn bool, out io.Writer) (err error) {
+func (p *plan) restoreFiles() (err error) {
 	for _, c := range slices.Backward(p.changes()) {
 		if !c.existed {
 			_ = os.Remove(c.path) // it may not have been written
@@ -152,10 +175,17 @@ func (p *plan) rollBack(ctx context.Context, manager *gate.Systemd, wasOn bool, 
 	if err != nil { // the module may still be in a stack, and needs its daemon
 		return fmt.Errorf("undoing it failed too; restore the files from %s: %w", backupDir, err)
 	}
+	return nil
+}
+
+func (p *plan) rollBack(ctx context.Context, manager *gate.Systemd, wasOn bool, out io.Writer) error {
+	if err := p.restoreFiles(); err != nil {
+		return err
+	}
 	if !wasOn {
 		return lift(ctx, manager, out)
 	}
-	_, err = startDaemon(ctx, manager)
+	_, err := startDaemon(ctx, manager)
 	return err
 }
 

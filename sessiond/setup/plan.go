@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/etc"
@@ -35,6 +33,7 @@ type Options struct {
 	DryRun   bool
 	Audit    *bool // nil leaves it to the policy
 	KeepPAM  bool
+	Image    bool // the root is not the running system's
 	Exempt   []string
 	Displays Displays
 	Admin    string // who ran sudo, if anyone
@@ -47,6 +46,7 @@ type change struct {
 	path          string
 	before, after string
 	existed       bool
+	copyOf        string // the distribution's file that a new stack starts from
 }
 
 // plan is all that Enable will do. Making one changes nothing.
@@ -58,7 +58,7 @@ type plan struct {
 	policy     policy.Policy
 	policyFile change
 	stacks     []change
-	tookOver   bool
+	tookOver   *takeover // nil if no job check is replaced
 	inventory  gpu.Inventory
 	notes      []string
 }
@@ -70,12 +70,14 @@ func makePlan(ctx context.Context, options Options) (*plan, error) {
 	if pamconf.InstalledModule(p.root) == "" {
 		return nil, errors.New(pamconf.Module + ` is not in PAM's directory; install the package, or run "make install", with PAMDIR if need be`)
 	}
-	for _, finding := range doctor.Preflight(p.root).Findings {
-		if finding.Result == doctor.Fail {
-			return nil, fmt.Errorf("%s: %s; %s. Nothing was changed", finding.Source, finding.Text, finding.Fix)
-		}
+	if err := firstFailure(doctor.Preflight(p.root)); err != nil {
+		return nil, err
 	}
-	for _, step := range []func(context.Context) error{p.readPolicy, p.planStacks, p.planExemptions, p.planDisplays} {
+	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planStacks, p.checkExternSteps, p.planExemptions, p.planDisplays}
+	if p.Image {
+		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.checkImageMode, p.planStacks, p.planExemptions}
+	}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -83,6 +85,9 @@ func makePlan(ctx context.Context, options Options) (*plan, error) {
 	p.inventory, _ = p.inventory.Unmanage(p.policy.GPUs.Unmanaged)
 	return p, nil
 }
+
+// checkSystemd is for what --audit and --keep-pam would not find out, since they make no trial login that could fail.
+func checkSystemd(ctx context.Context) error { return firstFailure(doctor.Systemd(ctx)) }
 
 func (p *plan) readPolicy(context.Context) error {
 	raw, readErr := os.ReadFile(policy.File)
@@ -117,85 +122,8 @@ func set[V ~string | bool | []string](p *plan, key string, value V) error {
 	return nil
 }
 
-func (p *plan) planStacks(context.Context) error {
-	if p.KeepPAM {
-		p.notes = append(p.notes, "PAM is left alone. Put these lines last in "+stackFile("sshd")+", and in those of login, cron and atd:\n"+strings.TrimSpace(etc.PAMLines))
-		return nil
-	}
-	for _, service := range pamconf.Services {
-		c, err := p.planStack(service)
-		switch {
-		case err != nil && service == "sshd":
-			return fmt.Errorf("%w\nNothing was changed. Mend that, or run \"sessiond enable --keep-pam\" and then put these lines last in %s yourself:\n%s",
-				err, stackFile(service), strings.TrimSpace(etc.PAMLines))
-		case errors.Is(err, fs.ErrNotExist) && !c.existed:
-		case err != nil:
-			p.notes = append(p.notes, fmt.Sprintf("%s is left alone: %v\nMend that and run this again, or put these lines last in it yourself:\n%s", c.path, err, strings.TrimSpace(etc.PAMLines)))
-		case c.after != c.before:
-			p.stacks = append(p.stacks, c)
-		}
-	}
-	return nil
-}
-
-func (p *plan) planStack(service string) (change, error) {
-	text, err := fs.ReadFile(p.root, stackFile(service)[1:])
-	c := change{path: stackFile(service), before: string(text), after: string(text), existed: err == nil}
-	if err != nil {
-		return c, err
-	}
-	stack, err := pamconf.Read(p.root, service, pamconf.Session)
-	if err != nil {
-		return c, err
-	}
-	if stack.Index(pamconf.Module) < 0 {
-		if skipping := stack.Skipping(len(stack)); skipping != nil {
-			return c, puzzleError{stack[skipping[0]].Source, "this line can end the session stack early, so that logins would skip the gate; make it \"optional\" or \"required\""}
-		}
-		c.after = withModule(c.before)
-	}
-	if service != "sshd" {
-		return c, nil
-	}
-	t, err := readTakeover(p.root)
-	if err == nil && t != nil && strings.HasSuffix(strings.TrimSpace(strings.Split(c.before, "\n")[t.line.Line-1]), `\`) {
-		err = puzzleError{t.line.Source, "pam_slurm_adopt's line goes on in the next; join them"}
-	}
-	if err != nil || t == nil {
-		return c, err
-	}
-	if !p.policy.Enforce {
-		p.notes = append(p.notes, "pam_slurm_adopt stays in force while you watch.")
-	} else {
-		c.after, p.tookOver = withLineReplaced(c.after, t.line.Line, t.replacement), true
-	}
-	return c, p.carryOver(t)
-}
-
-// carryOver leaves a key alone that the admin has set in the policy.
-func (p *plan) carryOver(t *takeover) error {
-	err := p.exempt(t.admins)
-	for _, key := range slices.Sorted(maps.Keys(t.choices)) {
-		if !p.text.Sets(key) {
-			err = errors.Join(err, set(p, key, t.choices[key]))
-		}
-	}
-	for _, key := range t.turnedOff {
-		if !p.text.Sets(key) {
-			err = errors.Join(err, set(p, key, false))
-		}
-	}
-	return err
-}
-
-func (p *plan) exempt(accounts api.Accounts) (err error) {
-	if accounts.Users != nil {
-		err = set(p, "exempt.users", merged(p.policy.Exempt.Users, accounts.Users))
-	}
-	if accounts.Groups != nil {
-		err = errors.Join(err, set(p, "exempt.groups", merged(p.policy.Exempt.Groups, accounts.Groups)))
-	}
-	return err
+func (p *plan) exempt(users ...string) error {
+	return set(p, "exempt.users", merged(p.policy.Exempt.Users, users))
 }
 
 func merged(list, more []string) []string {
@@ -214,7 +142,7 @@ func (p *plan) planExemptions(ctx context.Context) error {
 			return fmt.Errorf("--exempt: %w", err)
 		}
 	}
-	if err := p.exempt(api.Accounts{Users: p.Exempt}); err != nil || p.Admin == "" || !p.first {
+	if err := p.exempt(p.Exempt...); err != nil || p.Admin == "" || !p.first {
 		return err
 	}
 	uid, err := api.LookUpUser(ctx, p.Admin)
@@ -229,7 +157,7 @@ func (p *plan) planExemptions(ctx context.Context) error {
 	if err != nil || !yes {
 		return err
 	}
-	return p.exempt(api.Accounts{Users: []string{p.Admin}})
+	return p.exempt(p.Admin)
 }
 
 func (p *plan) planDisplays(ctx context.Context) error {

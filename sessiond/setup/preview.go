@@ -34,9 +34,9 @@ func (p *plan) show(ctx context.Context, out io.Writer) error {
 	if p.first && p.policy.Enforce {
 		fmt.Fprintf(out, "%s (new)\n  closes the GPUs on every user's slice but root's\n", api.FloorFile)
 	}
-	fmt.Fprintf(out, "%s\n  is enabled and started\n", unit)
+	fmt.Fprintf(out, "%s\n  is started at each boot\n", unit)
 	var err error
-	if p.first {
+	if p.first && !p.Image {
 		err = p.showHolders(ctx, out)
 	}
 	for _, note := range p.notes {
@@ -47,9 +47,12 @@ func (p *plan) show(ctx context.Context, out io.Writer) error {
 
 func (c change) show(out io.Writer) {
 	before, after := strings.Split(c.before, "\n"), strings.Split(c.after, "\n")
-	if c.existed {
+	switch {
+	case c.existed:
 		fmt.Fprintln(out, c.path)
-	} else {
+	case c.copyOf != "":
+		fmt.Fprintf(out, "%s (new, a copy of %s)\n", c.path, c.copyOf)
+	default:
 		fmt.Fprintln(out, c.path, "(new, with the defaults as comments)")
 		before = strings.Split(etc.Policy, "\n")
 	}
@@ -58,7 +61,8 @@ func (c change) show(out io.Writer) {
 		lines, from []string
 	}{{"-", before, after}, {"+", after, before}} {
 		for _, line := range side.lines {
-			if !slices.Contains(side.from, line) && strings.TrimSpace(line) != "" && !strings.HasPrefix(line, "#") {
+			if !slices.Contains(side.from, line) && strings.TrimSpace(line) != "" && !strings.HasPrefix(strings.TrimSpace(line), "#") {
+				line, _, _ = strings.Cut(line, replacedMark)
 				fmt.Fprintln(out, " ", side.sign, api.Text(strings.Join(strings.Fields(line), " ")))
 			}
 		}

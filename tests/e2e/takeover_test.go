@@ -26,11 +26,11 @@ func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
 	watched.opens(allNodes)
 
 	root(t).run("SUDO_USER=admin sessiond enable --audit=false --displays=open --exempt admin")
-	wantText(t, root(t).run("sessiond policy show"), "without_job = 'deny'", "adopt_failure = 'deny'", "x11 = false", "groups = ['directory-admins']", "0000:00:13.0")
+	wantText(t, root(t).run("sessiond policy show"), "without_job = 'deny'", "adopt_failure = 'deny'", "x11 = false", "0000:00:13.0")
 	watched.opens(gpuNodes(3))
 	login(t, "alice").isIn(j)
 	login(t, "bob").isRefused("you have no active jobs on this node")
-	login(t, "dana").opens(allNodes)
+	login(t, "dana").opens(gpuNodes(3))
 
 	root(t).run("sessiond disable")
 	wantEqual(t, "/etc after disable", root(t).run(etcDigest), before)
