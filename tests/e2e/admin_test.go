@@ -9,14 +9,17 @@ const policyFile = "/etc/sessiond/policy.toml"
 
 func writeFile(t *testing.T, path, text string) {
 	t.Helper()
-	if _, err := guest.Root().Feed("install -D -m 644 /dev/stdin "+path, strings.NewReader(text)); err != nil {
+	if _, err := machine(t).Root().Feed("install -D -m 644 /dev/stdin "+path, strings.NewReader(text)); err != nil {
 		t.Fatal(err)
 	}
 }
 
-// keep puts files back as they are now when the test ends.
+// keep puts files back as they are now when a subtest ends.
 func keep(t *testing.T, paths string) {
 	t.Helper()
+	if hasOwnMachine(t) {
+		return
+	}
 	saved := root(t).run(`f=$(mktemp -p /root) && tar -cPf "$f" %s && echo "$f"`, paths)
 	undo(t, "tar -xPf %s && rm %[1]s", saved)
 }

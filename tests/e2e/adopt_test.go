@@ -8,6 +8,7 @@ import (
 )
 
 func TestLoginJoinsItsJob(t *testing.T) {
+	inLab(t)
 	submit(t, "bob", "--gres=gpu:1") // so that alice's minors do not start at 0
 	withAndWithoutPAMSystemd(t, func(t *testing.T, logind bool) {
 		j := submit(t, "alice", "--gres=gpu:2")
@@ -47,6 +48,7 @@ func TestLoginJoinsItsJob(t *testing.T) {
 }
 
 func TestLoginInACPUJobOpensNoGPU(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "")
 	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
 		alice := login(t, "alice")
@@ -56,6 +58,7 @@ func TestLoginInACPUJobOpensNoGPU(t *testing.T) {
 }
 
 func TestJobThatCanOpenOthersGPUsIsNotJoined(t *testing.T) {
+	inLab(t)
 	t.Run("ConstrainDevices=no", func(t *testing.T) {
 		reconfigureSlurm(t, "echo ConstrainDevices=no >cgroup.conf")
 		j := submit(t, "alice", "--gres=gpu:1")
@@ -88,6 +91,7 @@ func TestJobThatCanOpenOthersGPUsIsNotJoined(t *testing.T) {
 }
 
 func TestPlacementsSurviveRestarts(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:2")
 	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
 		alice, bob := login(t, "alice"), login(t, "bob")
@@ -103,18 +107,15 @@ func TestPlacementsSurviveRestarts(t *testing.T) {
 }
 
 func TestAdoptionNeedsNoController(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:1")
-	t.Cleanup(func() { root(t).await("systemctl start slurmctld && squeue") })
 	root(t).run("systemctl stop slurmctld")
 	login(t, "alice").isIn(j)
 }
 
 func TestConfiglessSlurm(t *testing.T) {
+	inLab(t)
 	const dropIn = "/run/systemd/system/slurm%s.service.d/configless.conf"
-	t.Cleanup(func() {
-		root(t).run("rm -r /run/systemd/system/slurm*.d /run/slurm/conf; mv -T /etc/slurm-controller /etc/slurm; systemctl daemon-reload")
-		restartSlurm(t)
-	})
 	writeFile(t, fmt.Sprintf(dropIn, "ctld"), "[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURM_CONF=/etc/slurm-controller/slurm.conf\n")
 	writeFile(t, fmt.Sprintf(dropIn, "d"), "[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURMD_OPTIONS=--conf-server=127.0.0.1\nRestart=on-failure\n")
 	root(t).run("mv /etc/slurm /etc/slurm-controller; systemctl daemon-reload; systemctl restart slurmctld")
@@ -127,6 +128,7 @@ func TestConfiglessSlurm(t *testing.T) {
 }
 
 func TestLoginGetsTheJobsDisplay(t *testing.T) {
+	inLab(t)
 	alice := login(t, "alice")
 	alice.run("xauth -q add lab/unix:42 . 00112233445566778899aabbccddeeff 2>/dev/null; " +
 		"DISPLAY=localhost:42 srun --x11 sh -c 'echo $SLURM_JOB_ID $DISPLAY $XAUTHORITY; exec sleep 1h' >x11 2>&1 </dev/null &")
@@ -134,7 +136,6 @@ func TestLoginGetsTheJobsDisplay(t *testing.T) {
 	if _, err := fmt.Sscan(alice.await("grep . x11"), &id, &display, &authority); err != nil {
 		t.Fatalf("%v: %s", err, alice.run("cat x11"))
 	}
-	t.Cleanup(func() { cancel(t, id) })
 
 	const show = `echo "$SLURM_JOB_ID ${DISPLAY-none} ${XAUTHORITY-none}"`
 	wantEqual(t, "variables", login(t, "alice").run(show), id+" "+display+" "+authority)
@@ -143,6 +144,7 @@ func TestLoginGetsTheJobsDisplay(t *testing.T) {
 }
 
 func TestLoginSeesTheJobsPrivateTmp(t *testing.T) {
+	inLab(t)
 	reconfigureSlurm(t, "echo JobContainerType=job_container/tmpfs >>slurm.conf",
 		`printf '%s\n' AutoBasePath=true BasePath=/var/spool/job-tmp >job_container.conf`)
 	id := sbatch(t, "alice", "--gres=gpu:1 --wrap 'echo private >/tmp/of-the-job; "+jobScript+"'")
@@ -162,6 +164,7 @@ func TestLoginSeesTheJobsPrivateTmp(t *testing.T) {
 }
 
 func TestLogindEndsAnAdoptedLogin(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:1")
 	left := login(t, "alice")
 	session := left.run("echo $XDG_SESSION_ID")
@@ -187,6 +190,7 @@ func TestLogindEndsAnAdoptedLogin(t *testing.T) {
 }
 
 func TestMultiplexersKeepTheJobsGPUs(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:2")
 	alice := login(t, "alice")
 	// A pane is moved, if at all, just after it starts; so it reports only when it is asked to.

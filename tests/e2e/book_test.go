@@ -21,6 +21,7 @@ func openOnRequest(t *testing.T, name string) (command string, opens func(want [
 }
 
 func TestBookingReachesAllThatItsUserHasOpen(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "")
 	alice, bob := login(t, "alice"), login(t, "bob")
 	wantText(t, alice.screen("true"), "this login has no GPU: you have no booking", "To get one: sessiond book")
@@ -39,14 +40,12 @@ func TestBookingReachesAllThatItsUserHasOpen(t *testing.T) {
 	}
 	everywhere(noNodes)
 
-	// As on a machine where CUDA has not run since the boot.
-	undo(t, "standin-gpus")
-	root(t).run("rmmod nvidia_uvm && rm /dev/nvidia-uvm %s", node(1))
+	// The driver makes its nodes only on demand.
+	root(t).run("rm /dev/nvidia-uvm %s", node(1))
 	wantText(t, alice.run("sessiond book --gpu-ids 1,3 --for 90m"), "alice has GPUs 1,3 until ")
 	everywhere(gpuNodes(1, 3))
 	wantOpened(t, runByAt(t, "alice", "try-open"), gpuNodes(1, 3))
 	wrapped, cronOutput := reporting(t, "/usr/local/bin/try-open")
-	undo(t, "crontab -r -u alice")
 	root(t).run("echo '@reboot %s' | crontab -u alice - && rm -f /run/crond.reboot && systemctl restart cron", wrapped)
 	wantOpened(t, cronOutput(), gpuNodes(1, 3))
 
@@ -67,6 +66,7 @@ func TestBookingReachesAllThatItsUserHasOpen(t *testing.T) {
 }
 
 func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "gpus.unmanaged = ['00:13.0']\nexempt.users = ['admin']")
 	alice := login(t, "alice")
 	alice.run("sessiond book --gpu-ids 0")
@@ -91,7 +91,7 @@ func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
 	wantOpened(t, alice.run("cat ~/opened; rm ~/opened"), gpuNodes(2))
 	alice.comesToOpen(gpuNodes(0, 1, 3))
 
-	killed := alice.start(false, "exec sessiond run --gpu-ids 2 -- hold %s", node(2))
+	killed := alice.start(false, "exec sessiond run --gpu-ids 2 -- hold")
 	killed.prints("has GPU 2")
 	root(t).await("systemctl restart sessiond && pkill -KILL -x hold")
 	alice.comesToOpen(gpuNodes(0, 1, 3))
@@ -99,6 +99,7 @@ func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
 }
 
 func TestRunsEndMovesOnUntilAnotherBookingIsInTheWay(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "booking.default_duration = '8s'\nbooking.warn_before = ['3s']")
 	alice, bob := login(t, "alice"), login(t, "bob")
 	run := alice.start(true, "sessiond run --gpu-ids 0 -- sleep 1h")
@@ -127,6 +128,7 @@ func TestRunsEndMovesOnUntilAnotherBookingIsInTheWay(t *testing.T) {
 }
 
 func TestBusyGPUsAndTheQueue(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "")
 	alice, bob, carol := login(t, "alice"), login(t, "bob"), login(t, "carol")
 	alice.run("sessiond book --gpus 3 --for 2h --note deadline")
@@ -160,6 +162,7 @@ func TestBusyGPUsAndTheQueue(t *testing.T) {
 }
 
 func TestSecondInterruptEndsABookThatWaitsForAHungDaemon(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "")
 	alice := login(t, "alice")
 	thaw := freeze(t, mainPID(t, "sessiond"))
@@ -172,6 +175,7 @@ func TestSecondInterruptEndsABookThatWaitsForAHungDaemon(t *testing.T) {
 }
 
 func TestFiftyCallersRacingForFourGPUsGetFour(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "")
 	out := root(t).run(`cd /; for i in $(seq 10); do for user in alice bob carol admin dana; do
 		{ setpriv --reuid=$user --regid=$user --clear-groups sessiond book >/dev/null 2>&1; echo $?; } & done; done | sort | uniq -c | xargs`)
@@ -184,6 +188,7 @@ func TestFiftyCallersRacingForFourGPUsGetFour(t *testing.T) {
 }
 
 func TestLimitsAndWhatOnlyRootMayDo(t *testing.T) {
+	inLab(t)
 	root(t).run(`for command in book 'run true' 'extend --by 1h' release bookings history report; do
 		sessiond $command 2>&1 | grep -q 'srun .*salloc' || { echo "$command does not point to Slurm"; exit 1; }; done`)
 	takeBookings(t, example(t, "docs/booking.md", "Limits", "toml")+"[booking.groups.directory-admins]\nmax_gpus = 3\n")
@@ -207,6 +212,7 @@ func TestLimitsAndWhatOnlyRootMayDo(t *testing.T) {
 }
 
 func TestTimesNotesAndReports(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "booking.horizon = 0")
 	journal := journalSince(t)
 	alice := login(t, "alice")

@@ -52,7 +52,7 @@ func numberFromEnv(t *testing.T, name, otherwise string) uint64 {
 // TestChaos has users go on working through CHAOS_FAULTS faults. CHAOS_SEED decides the faults and
 // what the users do, though not how the two interleave.
 func TestChaos(t *testing.T) {
-	t.Parallel() // which puts it after all other tests: they would not survive a restart of the bus
+	inGuest(t)
 	seed, count := numberFromEnv(t, "CHAOS_SEED", "1"), int(numberFromEnv(t, "CHAOS_FAULTS", strconv.Itoa(len(faults))))
 	random := rand.New(rand.NewPCG(seed, 0))
 	var order []fault
@@ -132,7 +132,7 @@ func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Log
 					w.wantProgress()
 				}
 				t.Log("the power is cut")
-				if err := guest.CutPower(t.Context()); err != nil {
+				if err := machine(t).CutPower(t.Context()); err != nil {
 					t.Fatal(err)
 				}
 			}

@@ -33,7 +33,7 @@ type worker struct {
 func (w *worker) run(ctx context.Context, work func(*worker, *lab.Login)) {
 	for ; ctx.Err() == nil; w.rounds.Add(1) {
 		round, cancel := context.WithTimeout(ctx, patience/2) // after a power cut nothing answers
-		if login, err := guest.Login(round, w.user, lab.PublicKey); err == nil {
+		if login, err := machine(w.t).Login(round, w.user, lab.PublicKey); err == nil {
 			context.AfterFunc(round, login.Close)
 			work(w, login)
 		}

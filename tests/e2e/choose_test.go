@@ -10,6 +10,7 @@ import (
 func forgetChoices(t *testing.T) { undo(t, "rm -rf /var/lib/sessiond/choices") }
 
 func TestSeveralJobs(t *testing.T) {
+	inLab(t)
 	outside := login(t, "alice")
 	older, newer := submit(t, "alice", "--gres=gpu:1"), submit(t, "alice", "--gres=gpu:2")
 	bobs := submit(t, "bob", "--gres=gpu:1")
@@ -64,8 +65,8 @@ func TestSeveralJobs(t *testing.T) {
 }
 
 func TestAdoptionOnRequest(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "[slurm]\nadopt = 'on-request'")
-	forgetChoices(t)
 	j := submit(t, "alice", "--gres=gpu:1")
 	outside := login(t, "alice")
 	wantText(t, outside.screen("true"), "only on request", "sessiond attach")
@@ -81,6 +82,7 @@ func TestAdoptionOnRequest(t *testing.T) {
 }
 
 func TestAttach(t *testing.T) {
+	inLab(t)
 	alice := login(t, "alice")
 	alice.fails(125, "sessiond attach", "you have no active jobs on this node")
 	bobs, j := submit(t, "bob", "--gres=gpu:1"), submit(t, "alice", "--gres=gpu:2")
@@ -106,15 +108,16 @@ func TestAttach(t *testing.T) {
 }
 
 func TestAttachFromSallocJoinsItsJob(t *testing.T) {
+	inLab(t)
 	alice := login(t, "alice")
 	writeFile(t, "/var/tmp/in-salloc", "try-open >before; sbatch -Q -o /dev/null --wrap 'sleep 1h'\n"+
 		"until [ $(sessiond job list | grep -c running) = 2 ]; do sleep 0.2; done; sessiond attach -- try-open\n")
-	t.Cleanup(func() { root(t).await(`scancel -u alice; test -z "$(squeue -h)"`) })
 	wantOpened(t, alice.run("salloc -Q --gres=gpu:1 sh /var/tmp/in-salloc"), nodes(0))
 	wantOpened(t, alice.run("cat before"), noNodes)
 }
 
 func TestWithoutJobDeny(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "[login]\nwithout_job = 'deny'\n[exempt]\nusers = ['admin']")
 	refused := login(t, "alice")
 	refused.isRefused("you have no active jobs on this node")
@@ -131,6 +134,7 @@ func TestWithoutJobDeny(t *testing.T) {
 }
 
 func TestSlurmSettings(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:1")
 	setPolicy(t, "slurm.node_name = 'lab'")
 	login(t, "alice").isIn(j)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestLoginWithoutAJobOpensNoGPU(t *testing.T) {
+	inLab(t)
 	withAndWithoutPAMSystemd(t, func(t *testing.T, logind bool) {
 		for _, auth := range allAuths {
 			alice := loginBy(t, "alice", auth)
@@ -39,10 +40,12 @@ func TestLoginWithoutAJobOpensNoGPU(t *testing.T) {
 }
 
 func TestCommandWithoutATerminalGetsNoGreeting(t *testing.T) {
+	inLab(t)
 	wantEqual(t, "output", login(t, "alice").run("echo hello"), "hello")
 }
 
 func TestConfinedLoginKeepsAllElse(t *testing.T) {
+	inLab(t)
 	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
 		alice := login(t, "alice")
 		others := []string{"/dev/fuse", "/dev/null", "/dev/ptmx", "/dev/urandom"}
@@ -60,7 +63,7 @@ func TestConfinedLoginKeepsAllElse(t *testing.T) {
 		if err := os.WriteFile(file, []byte("data\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		options := guest.SSHOptions()
+		options := machine(t).SSHOptions()
 		for _, args := range [][]string{
 			slices.Concat([]string{"scp", "-O"}, options, []string{file, "alice@127.0.0.1:by-scp"}),
 			slices.Concat([]string{"sftp", "-b", "-"}, options, []string{"alice@127.0.0.1"}),
@@ -81,14 +84,15 @@ func TestConfinedLoginKeepsAllElse(t *testing.T) {
 
 // Filters on the slice and on the scope must both allow, so each has to be tried alone.
 func TestScopeHoldsWithoutItsSlice(t *testing.T) {
+	inLab(t)
 	alice := login(t, "alice")
-	undo(t, "sessiond policy reload")
 	root(t).run("systemctl set-property --runtime user-1000.slice 'DeviceAllow=char-* rwm'")
 	alice.opens(noNodes)
 	login(t, "alice").isConfined() // this one must wait for its scope's rule
 }
 
 func TestEachDecisionHasOneJournalEntry(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:2")
 	journal := journalSince(t)
 	login(t, "bob")

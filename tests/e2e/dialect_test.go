@@ -1,19 +1,13 @@
 package e2e
 
 import (
-	"context"
-	"sync"
 	"testing"
 )
-
-var installFakeStepd = sync.OnceValue(func() error { return guest.InstallTool(context.Background(), "fakestepd") })
 
 // startFakeStepd starts a scripted stepd for a job of alice's that has /dev/nvidia1, and returns its unit.
 func startFakeStepd(t *testing.T, id, flags string) string {
 	t.Helper()
-	if err := installFakeStepd(); err != nil {
-		t.Fatal(err)
-	}
+	installTool(t, "fakestepd")
 	unit := "fakestepd-" + id
 	undo(t, "systemctl stop %s 2>/dev/null; rm -f /var/spool/slurmd/lab_%s.4294967292", unit, id)
 	root(t).run("systemd-run --quiet --collect --unit=%s -p Type=notify -p Delegate=yes -p KillSignal=KILL fakestepd -job %s %s", unit, id, flags)
@@ -21,12 +15,13 @@ func startFakeStepd(t *testing.T, id, flags string) string {
 }
 
 func needCgroupV2(t *testing.T) {
-	if guest.CgroupV1 {
+	if platform.CgroupV1 {
 		t.Skip("the scripted stepd has only cgroup v2's layouts")
 	}
 }
 
 func TestNewerSlurmDialects(t *testing.T) {
+	inLab(t)
 	needCgroupV2(t)
 	for name, c := range map[string]struct{ flags, cgroup string }{
 		"25.11": {"-version 44", "/job_90000/step_extern/user/task_special"},
@@ -45,6 +40,7 @@ func TestNewerSlurmDialects(t *testing.T) {
 }
 
 func TestStepdThatMisbehavesLeavesTheLoginConfined(t *testing.T) {
+	inLab(t)
 	needCgroupV2(t)
 	for _, c := range []struct{ fault, told string }{
 		{"starting", "job 90000 is starting"},

@@ -42,9 +42,7 @@ var breakages = []struct{ command, finding string }{
 }
 
 func TestDoctorPassesASoundMachineAndNamesEachThingThatIsBroken(t *testing.T) {
-	undo(t, `rm -rf /etc/ssh/sshd_config.d/a.conf /etc/security/limits.d/a.conf /etc/profile.d/a.sh /run/systemd/system/*.d/90-broken.conf
-		chmod 666 /dev/nvidia1; groupdel docker; systemctl daemon-reload; systemctl restart sessiond`)
-	keep(t, "/etc/pam.d/sshd /etc/slurm "+policyFile)
+	inLab(t)
 	root(t).run(`printf '%%s\n' LaunchParameters=use_interactive_step TaskProlog=/usr/local/libexec/sessiond/task-prolog >>/etc/slurm/slurm.conf`)
 	if status, findings := root(t).diagnosis(); status != "0" || findings != nil {
 		t.Errorf("a sound machine: exit status %s, with %q", status, findings)

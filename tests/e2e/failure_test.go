@@ -30,6 +30,7 @@ var outages = map[string]func(*testing.T){
 }
 
 func TestOutageLetsAdminsInAndGivesNoGPUAway(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "[exempt]\nusers = ['admin']\ngroups = ['directory-admins']")
 	setModuleOptions(t, "timeout=3s")
 	submit(t, "alice", "--gres=gpu:1")
@@ -53,6 +54,7 @@ func TestOutageLetsAdminsInAndGivesNoGPUAway(t *testing.T) {
 }
 
 func TestOutageKeepsRefusingWhereAJobIsNeeded(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "[exempt]\nusers = ['admin']\n[login]\nwithout_job = 'deny'")
 	setModuleOptions(t, "timeout=3s")
 	for name, begin := range outages {
@@ -65,6 +67,7 @@ func TestOutageKeepsRefusingWhereAJobIsNeeded(t *testing.T) {
 }
 
 func TestFrozenDaemonIsGivenUpOnAndLeavesTheLoginAlone(t *testing.T) {
+	inLab(t)
 	const timeout = 5 * time.Second
 	setModuleOptions(t, "debug")
 	submit(t, "alice", "--gres=gpu:1")
@@ -86,6 +89,7 @@ func TestFrozenDaemonIsGivenUpOnAndLeavesTheLoginAlone(t *testing.T) {
 }
 
 func TestFrozenBusLetsAdminsIn(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "exempt.users = ['admin']")
 	removePAMSystemd(t) // it would wait for the bus itself, for longer than we do
 	freeze(t, root(t).run("pgrep -u messagebus | xargs"))
@@ -95,6 +99,7 @@ func TestFrozenBusLetsAdminsIn(t *testing.T) {
 }
 
 func TestDaemonSaysThatItStartedOnABrokenPolicy(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "gpus.unmanaged = ['00:10.0']")
 	alice := login(t, "alice")
 	journal := journalSince(t)
@@ -110,7 +115,7 @@ func TestDaemonSaysThatItStartedOnABrokenPolicy(t *testing.T) {
 }
 
 func TestSystemdBringsTheDaemonBack(t *testing.T) {
-	undo(t, "rm -r /run/systemd/system/sessiond.service.d; systemctl daemon-reload; systemctl restart sessiond")
+	inLab(t)
 	writeFile(t, "/run/systemd/system/sessiond.service.d/quick.conf", "[Service]\nWatchdogSec=5\n")
 	root(t).run("systemctl daemon-reload; systemctl restart sessiond")
 	j := submit(t, "alice", "--gres=gpu:1")
@@ -123,7 +128,7 @@ func TestSystemdBringsTheDaemonBack(t *testing.T) {
 }
 
 func TestRootLogsInWithoutTheModule(t *testing.T) {
-	keep(t, moduleFile)
+	inLab(t)
 	root(t).run("rm %s", moduleFile)
 	login(t, "root").opens(allNodes)
 	login(t, "alice").fails(254, "try-open")
@@ -131,6 +136,7 @@ func TestRootLogsInWithoutTheModule(t *testing.T) {
 
 // With the daemon away only the floor closes the GPUs, so this is where the proof decides.
 func TestLoginThatCannotBeProvenIsRefused(t *testing.T) {
+	inLab(t)
 	setModuleOptions(t, "timeout=2s")
 	stopDaemon(t)
 	t.Run("the slice is open", func(t *testing.T) {
@@ -144,6 +150,7 @@ func TestLoginThatCannotBeProvenIsRefused(t *testing.T) {
 }
 
 func TestOnlyRootPlacesLoginsAndReloads(t *testing.T) {
+	inLab(t)
 	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1.%s"
 	alice := login(t, "alice")
 	refusedBy := func(phrase string) {
@@ -154,16 +161,15 @@ func TestOnlyRootPlacesLoginsAndReloads(t *testing.T) {
 		alice.fails(1, "sessiond policy reload", "only root")
 		alice.isConfined()
 	}
-	refusedBy(map[bool]string{false: "Rejected send message", true: "not authorized to send"}[guest.Broker])
+	refusedBy(map[bool]string{false: "Rejected send message", true: "not authorized to send"}[platform.Broker])
 
 	// The daemon checks for itself, should the bus policy be loosened.
-	undo(t, "systemctl reload dbus")
-	keep(t, "/etc/dbus-1/system.d")
 	root(t).run("sed -i 's/<deny /<allow /' /etc/dbus-1/system.d/io.gpusessiond.Manager1.conf && systemctl reload dbus")
 	refusedBy("only root may call this method")
 }
 
 func TestOneUsersCallsAreLimited(t *testing.T) {
+	inLab(t)
 	alice := login(t, "alice")
 	freeze(t, submit(t, "alice", "").stepdPID(t)) // keeps each call under way
 	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1.ListJobs"
@@ -171,7 +177,7 @@ func TestOneUsersCallsAreLimited(t *testing.T) {
 }
 
 func TestCommandRidesOutItsUsersFlood(t *testing.T) {
-	undo(t, "systemctl restart sessiond") // which forgets the flood
+	inLab(t)
 	alice := login(t, "alice")
 	wantText(t, alice.run(`for _ in $(seq 2000); do busctl call io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetPolicy 2>&1 >/dev/null || break; done
 		sessiond policy show`), "more than 4 requests a second", "enforce = true")

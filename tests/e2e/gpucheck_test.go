@@ -11,13 +11,11 @@ var standInCUDA string
 
 // This tests the check, so that a failure on a real GPU points at the product. It says nothing of NVIDIA's driver.
 func TestGPUCheckPassesStandInsAndFailsOnesThatLie(t *testing.T) {
-	if guest.CgroupV1 {
+	inGuest(t)
+	if platform.CgroupV1 {
 		t.Skip("gpu-check needs cgroup v2")
 	}
-	if err := guest.InstallTool(t.Context(), "gpucheck"); err != nil {
-		t.Fatal(err)
-	}
-	undo(t, "rm -r /root/nvidia")
+	installTool(t, "gpucheck")
 	writeFile(t, "/root/nvidia/libcuda.c", standInCUDA)
 	writeFile(t, "/root/nvidia/nvidia-smi", `#!/bin/sh
 case $1 in

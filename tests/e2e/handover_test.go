@@ -8,7 +8,7 @@ import (
 )
 
 func TestEndOfABookingAndTheHandOver(t *testing.T) {
-	undo(t, "rm -f /run/notices")
+	inGuest(t)
 	takeBookings(t, quickStrays+`notify_command = ['/bin/sh', '-c', 'cat >>"$0"', '/run/notices']`+"\nbooking.warn_before = ['4s']")
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alices, bobs := alice.terminal(), bob.terminal()
@@ -44,6 +44,7 @@ func TestEndOfABookingAndTheHandOver(t *testing.T) {
 }
 
 func TestReleasingAPartEndsNoWorkOnTheRest(t *testing.T) {
+	inGuest(t)
 	takeBookings(t, quickStrays+"booking.overrun = 'always'")
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alice.run("sessiond book --gpu-ids 1-3")
@@ -63,6 +64,7 @@ func TestReleasingAPartEndsNoWorkOnTheRest(t *testing.T) {
 }
 
 func TestIdleBookingIsGivenBack(t *testing.T) {
+	inGuest(t)
 	takeBookings(t, quickStrays+"booking.idle_release = '5s'")
 	alice := login(t, "alice")
 	told := alice.terminal()
@@ -79,11 +81,11 @@ func cpuQuota(uid string) string {
 }
 
 func TestExclusiveBookingHoldsOthersBackAndLiftsHoweverItEnds(t *testing.T) {
+	inGuest(t)
 	// A generous share, or the others would take minutes to answer under emulation.
 	const policy = "exempt.users = ['admin']\nbooking.exclusive_cpu_percent = 60\n"
 	root(t).run("systemctl stop user-{1002,4000,5000,65534}.slice")
 	takeBookings(t, policy)
-	undo(t, "systemctl set-property --runtime user-1001.slice CPUQuota=; rm /run/systemd/system.control/user-1001.slice.d/50-CPUQuota.conf")
 	alice, bob, admin := login(t, "alice"), login(t, "bob"), login(t, "admin")
 	root(t).run("systemctl set-property --runtime user-1001.slice CPUQuota=150%%") // the admin's own
 	quotas := func(want string) {

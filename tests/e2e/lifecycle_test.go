@@ -8,6 +8,7 @@ import (
 )
 
 func TestSuspendedJobIsNotJoined(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:1")
 	root(t).run("scontrol suspend %s", j.id)
 	root(t).await("sessiond job list | grep suspended")
@@ -21,6 +22,7 @@ func TestSuspendedJobIsNotJoined(t *testing.T) {
 }
 
 func TestRequeuedJobEndsItsLoginsAndIsJoinedAgain(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:1 --requeue")
 	alice := login(t, "alice")
 	alice.isIn(j)
@@ -37,7 +39,7 @@ func TestRequeuedJobEndsItsLoginsAndIsJoinedAgain(t *testing.T) {
 }
 
 func TestEachTaskOfAnArrayCanBeJoined(t *testing.T) {
-	forgetChoices(t)
+	inLab(t)
 	outside := login(t, "alice")
 	id := sbatch(t, "alice", "--array=0-1 --gres=gpu:1")
 	outside.await("test $(sessiond job list | grep -c running) = 2")
@@ -50,12 +52,11 @@ func TestEachTaskOfAnArrayCanBeJoined(t *testing.T) {
 
 // Slurm starts no two components on one node, so a second slurmd on this host takes the first.
 func TestComponentOfAHeterogeneousJobIsJoined(t *testing.T) {
-	forgetChoices(t)
+	inLab(t)
 	outside := login(t, "alice")
 	reconfigureSlurm(t, `sed -i 's/^Slurmd\(SpoolDir\|PidFile\).*/&.%n/; s/Nodes=lab/&,other/' slurm.conf`,
 		"sed -i 's/^/NodeName=lab /' gres.conf", "mkdir -p /var/spool/slurmd.lab /var/spool/slurmd.other",
 		"echo NodeName=other NodeAddr=127.0.0.1 Port=6900 >>slurm.conf")
-	undo(t, "systemctl stop other-slurmd")
 	root(t).run("systemd-run --quiet --collect --unit=other-slurmd -p Delegate=yes slurmd -D -N other")
 
 	id := sbatch(t, "alice", "--nodelist=other : --nodelist=lab --gres=gpu:2")
@@ -67,8 +68,8 @@ func TestComponentOfAHeterogeneousJobIsJoined(t *testing.T) {
 }
 
 func TestSocketsThatAreNoLiveStepdAreIgnored(t *testing.T) {
+	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:1")
-	undo(t, "rm -f /var/spool/slurmd/lab_9000?.4294967292")
 	root(t).run("touch /var/spool/slurmd/lab_90001.4294967292")
 	stale := startFakeStepd(t, "90002", "")
 	root(t).run("systemctl kill -s KILL %s", stale)
@@ -78,6 +79,7 @@ func TestSocketsThatAreNoLiveStepdAreIgnored(t *testing.T) {
 }
 
 func TestSilentStepdLeavesTheLoginConfined(t *testing.T) {
+	inLab(t)
 	alices, bobs := submit(t, "alice", "--gres=gpu:1"), submit(t, "bob", "--gres=gpu:1")
 	thaw := freeze(t, alices.stepdPID(t))
 	alice := login(t, "alice")
@@ -90,6 +92,7 @@ func TestSilentStepdLeavesTheLoginConfined(t *testing.T) {
 }
 
 func TestDaemonFindsAStepdSilentBeforeAnyLoginDoes(t *testing.T) {
+	inLab(t)
 	stopDaemon(t)
 	bobs := submit(t, "bob", "")
 	freeze(t, bobs.stepdPID(t))
@@ -101,6 +104,7 @@ func TestDaemonFindsAStepdSilentBeforeAnyLoginDoes(t *testing.T) {
 
 // Logins go on from before a job starts until after it has ended.
 func TestLoginsRacingAJobsLifeEndWithItOrAreConfined(t *testing.T) {
+	inLab(t)
 	const rounds = 3
 	outside := login(t, "alice")
 	seen := map[bool]int{}

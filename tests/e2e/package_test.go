@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,38 +19,17 @@ func onHost(t *testing.T, script string) string {
 	return string(out)
 }
 
-// inCleanGuest points the helpers at a guest that has never seen the product, until the test ends.
-// It runs meanwhile while that boots.
-func inCleanGuest(t *testing.T, meanwhile func()) {
-	t.Helper()
-	t.Setenv("LAB_PORT", "")
-	shared, booted := guest, make(chan error, 1)
-	var clean *lab.Guest
-	go func() {
-		var err error
-		clean, err = lab.Start(t.Context(), shared.Platform, io.Discard)
-		booted <- err
-	}()
-	meanwhile()
-	if err := <-booted; err != nil {
-		t.Fatal(err)
-	}
-	guest = clean
-	t.Cleanup(func() { guest = shared; clean.Stop() })
-}
-
 func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
+	inBareLab(t)
 	dist := t.TempDir()
-	inCleanGuest(t, func() {
-		onHost(t, "make -C ../.. deb VERSION=1.0 DIST="+dist+"; make -C ../.. deb rpm VERSION=1.1 DIST="+dist)
-		onHost(t, "lintian --fail-on error "+dist+"/*1.1*.deb")
-		wantText(t, onHost(t, "rpm -qp --list --requires --scripts "+dist+"/*.rpm"), "/usr/lib64/security/pam_sessiond.so", "glibc >= 2.", "sessiond disable")
-	})
+	onHost(t, "make -C ../.. BUILD=.build/packages deb VERSION=1.0 DIST="+dist+"; make -C ../.. BUILD=.build/packages deb rpm VERSION=1.1 DIST="+dist)
+	onHost(t, "lintian --fail-on error "+dist+"/*1.1*.deb")
+	wantText(t, onHost(t, "rpm -qp --list --requires --scripts "+dist+"/*.rpm"), "/usr/lib64/security/pam_sessiond.so", "glibc >= 2.", "sessiond disable")
 	for version, name := range map[string]string{"1.0": "dist/gpu-sessiond_1.0_amd64.deb", "1.1": "upgrade.deb"} {
 		deb, err := os.Open(filepath.Join(dist, "gpu-sessiond_"+version+"_amd64.deb"))
 		if err == nil {
 			defer deb.Close()
-			_, err = guest.Root().Feed("install -D -m 644 /dev/stdin /home/admin/"+name, deb)
+			_, err = machine(t).Root().Feed("install -D -m 644 /dev/stdin /home/admin/"+name, deb)
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -61,7 +39,7 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	root(t).run("systemctl stop slurmd slurmctld; rm -r /etc/slurm; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
 	clean := root(t).run(everything)
 	alice, admin := login(t, "alice"), login(t, "admin")
-	training := alice.hold("", 0)
+	training := alice.hold("")
 
 	// The README's own commands, on a terminal. The guest has no network, which apt would want.
 	steps := strings.NewReplacer("make deb", "true", "apt install", "dpkg -i").Replace(example(t, "README.md", "Install it", "sh"))
@@ -72,7 +50,7 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	install.types("y\n")
 	install.exits(0)
 	wantText(t, install.Printed(), `+ mode = "booking"`, `+ users = ["admin"]`, "+ session required pam_sessiond.so",
-		"alice's process "+training+" (hold): works on", "Trial logins went as they should: root, nobody, admin", "opened none of the 4 managed GPUs")
+		"Trial logins went as they should: root, nobody, admin", "opened none of the 4 managed GPUs")
 	alice.opens(noNodes)
 	admin.opens(allNodes)
 	wantText(t, alice.run("sessiond version"), "gpu-sessiond 1.0", "pam_sessiond.so needs glibc 2.")
@@ -85,7 +63,7 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 		t.Helper()
 		done := make(chan error, 1)
 		go func() {
-			_, err := guest.Root().Run(command)
+			_, err := machine(t).Root().Run(command)
 			done <- err
 		}()
 		for ok := true; ok; ok = len(done) == 0 {

@@ -6,6 +6,7 @@ import (
 )
 
 func TestReloadReachesOpenLogins(t *testing.T) {
+	inLab(t)
 	withAndWithoutPAMSystemd(t, func(t *testing.T, logind bool) {
 		keepPolicy(t)
 		alice, dana, bob := login(t, "alice"), login(t, "dana"), login(t, "bob")
@@ -34,6 +35,7 @@ func TestReloadReachesOpenLogins(t *testing.T) {
 }
 
 func TestExemptLoginIsNeitherAdoptedNorGreeted(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "exempt.groups = ['directory-admins']")
 	submit(t, "dana", "--gres=gpu:1")
 	dana := login(t, "dana")
@@ -45,6 +47,7 @@ func TestExemptLoginIsNeitherAdoptedNorGreeted(t *testing.T) {
 }
 
 func TestBadPolicyIsRefusedAndTheOldOneStays(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "exempt.users = ['admin']")
 	admin := login(t, "admin")
 	writeFile(t, policyFile, "[exempt]\n\nuser = ['alice']\n")
@@ -57,7 +60,7 @@ func TestBadPolicyIsRefusedAndTheOldOneStays(t *testing.T) {
 }
 
 func TestUnmanagedGPUIsOpenToAll(t *testing.T) {
-	keepPolicy(t)
+	inLab(t)
 	alice := login(t, "alice")
 	changePolicy(t, "gpus.unmanaged = ['GPU-5ab5717e-0000-4000-8000-000000000000']")
 	alice.opens(nodes(2))
@@ -72,8 +75,7 @@ func TestUnmanagedGPUIsOpenToAll(t *testing.T) {
 		"3   Stand-in GPU                  -    -  free",
 	}, "\n"))
 
-	undo(t, "standin-gpus")
-	root(t).run("rmmod nvidia_uvm && rm /dev/nvidia0 /dev/nvidiactl /dev/nvidia-uvm") // as before the first CUDA program
+	root(t).run("rm /dev/nvidia0 /dev/nvidiactl /dev/nvidia-uvm") // as before the first CUDA program
 	writeFile(t, policyFile, "gpus.unmanaged = ['00000000:00:11.0', '00:1f.0']\nexempt.users = ['nobody-here']")
 	wantText(t, root(t).run("sessiond policy reload"), "this machine has no GPU 00:1f.0", `knows no user "nobody-here"`)
 	alice.comesToOpen(nodes(0))

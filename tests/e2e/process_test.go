@@ -10,6 +10,7 @@ import (
 const processState = `cat /proc/self/limits; grep -E '^(Sig(Blk|Ign)|Umask|Cpus_allowed:|NoNewPrivs)' /proc/self/status; ls /proc/self/fd`
 
 func TestModuleLeavesNoTraceInTheLogin(t *testing.T) {
+	inLab(t)
 	states := func(t *testing.T) (all []string) {
 		for _, auth := range allAuths {
 			all = append(all, loginBy(t, "alice", auth).run(processState))
@@ -34,6 +35,7 @@ func TestModuleLeavesNoTraceInTheLogin(t *testing.T) {
 }
 
 func TestLoadingTheModuleDoesNotStartGo(t *testing.T) {
+	inLab(t)
 	admin := login(t, "root")
 	admin.run("grep pam_sessiond.so /proc/$PPID/maps")
 	wantEqual(t, "root's sshd", admin.run("grep Threads /proc/$PPID/status"), "Threads:\t1")
@@ -41,13 +43,14 @@ func TestLoadingTheModuleDoesNotStartGo(t *testing.T) {
 
 // The kernel would fill each such mapping up to 2 MB, at once or in the hours after.
 func TestModuleLeavesNothingForHugePages(t *testing.T) {
+	inGuest(t)
 	sshd := root(t).run("ps -o ppid= -p %s", login(t, "alice").run("echo $PPID"))
 	root(t).run(`grep -F '[always]' /sys/kernel/mm/transparent_hugepage/enabled && grep -q pam_sessiond.so /proc/%s/maps`, sshd)
 	wantEqual(t, "mappings", root(t).run(`awk '/^[0-9a-f]+-/ { mapping = $0 } /^THPeligible: +1/ && mapping ~ / rw/ { print mapping }' /proc/%s/smaps`, sshd), "")
 }
 
 func TestLowAddressSpaceLimitIsNamed(t *testing.T) {
-	keep(t, "/etc/security/limits.conf")
+	inLab(t)
 	root(t).run(`printf '%%s hard as %%s\n' alice 1000000 bob 2000000 >>/etc/security/limits.conf`)
 	login(t, "alice").isRefused("limits.conf")
 	bob := login(t, "bob")
@@ -56,10 +59,8 @@ func TestLowAddressSpaceLimitIsNamed(t *testing.T) {
 }
 
 func TestAnotherPAMApplicationOpensSessionsInTurn(t *testing.T) {
-	if err := guest.InstallTool(t.Context(), "pamsession"); err != nil {
-		t.Fatal(err)
-	}
-	undo(t, "rm /etc/pam.d/notebook")
+	inLab(t)
+	installTool(t, "pamsession")
 	writeFile(t, "/etc/pam.d/notebook", "session required pam_sessiond.so no-such-option\n")
 	out := login(t, "root").run("pamsession notebook alice try-open")
 	wantOpened(t, out, noNodes)

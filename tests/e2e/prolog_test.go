@@ -19,6 +19,7 @@ func wantVisible(t *testing.T, want map[string]string) {
 }
 
 func TestTaskProlog(t *testing.T) {
+	inLab(t)
 	const inherited = "CUDA_VISIBLE_DEVICES=1 SLURM_GPUS_ON_NODE=1 SLURM_STEP_GPUS=1 SLURM_JOB_GPUS=1 "
 	withoutGPU := map[string]string{
 		"srun -Q sh /var/tmp/visible":                                                     "-1",
@@ -42,6 +43,7 @@ func TestTaskProlog(t *testing.T) {
 }
 
 func TestTaskPrologNamesCardsByUUID(t *testing.T) {
+	inLab(t)
 	const uuid = "GPU-5ab5717e-0000-4000-8000-00000000000"
 	for share, count := range map[string]string{"mps": "400", "shard": "8"} {
 		t.Run("beside "+share, func(t *testing.T) {
@@ -58,7 +60,7 @@ func TestTaskPrologNamesCardsByUUID(t *testing.T) {
 }
 
 func TestSudoDropsTheVariableAndKeepsTheFilter(t *testing.T) {
-	undo(t, "rm /etc/sudoers.d/alice")
+	inLab(t)
 	writeFile(t, "/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD:SETENV: ALL\n")
 	alice := login(t, "alice")
 	const show = " sh -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"

@@ -7,7 +7,7 @@ import (
 const etcDigest = "find /etc/pam.d /etc/systemd/system | sort | xargs md5sum 2>&1; true"
 
 func TestEnableAndDisableReachOpenLogins(t *testing.T) {
-	undo(t, "sessiond enable")
+	inLab(t)
 	before := login(t, "bob")
 	root(t).run("systemctl stop sessiond; sessiond disable")
 	before.opens(allNodes)
@@ -16,7 +16,7 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 
 	// Installing changes nothing.
 	disabled := root(t).run(etcDigest)
-	if err := guest.Install(t.Context()); err != nil {
+	if err := machine(t).Install(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	wantEqual(t, "/etc", root(t).run(etcDigest), disabled)
@@ -37,7 +37,7 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 	root(t).run("sessiond enable")
 	wantEqual(t, "/etc after a second enable", root(t).run(etcDigest), enabled)
 
-	slow, err := guest.SlowLogin(t.Context(), "bob", func() { root(t).run("sessiond disable && sessiond disable") })
+	slow, err := machine(t).SlowLogin(t.Context(), "bob", func() { root(t).run("sessiond disable && sessiond disable") })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +50,7 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 }
 
 func TestEnableThatFailsChangesNothing(t *testing.T) {
-	undo(t, "sessiond enable")
+	inLab(t)
 	root(t).run("sessiond disable")
 	alice := login(t, "alice")
 	for _, c := range []struct{ file, damage, told string }{
@@ -74,13 +74,13 @@ func TestEnableThatFailsChangesNothing(t *testing.T) {
 }
 
 func TestRebootLeavesNoGap(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "exempt.users = ['admin']")
-	undo(t, "loginctl disable-linger carol admin; rm /etc/systemd/user/at-boot.service /etc/systemd/user/default.target.wants/at-boot.service")
 	writeFile(t, "/etc/systemd/user/at-boot.service", "[Service]\nType=oneshot\n"+
 		"ExecStart=/bin/sh -c 'until [ -e /dev/nvidia-uvm ]; do sleep 0.2; done; try-open >%t/new; mv %t/new %t/at-boot'\n"+
 		"[Install]\nWantedBy=default.target\n")
 	root(t).run("systemctl --global enable at-boot && loginctl enable-linger carol admin")
-	if err := guest.Reboot(t.Context()); err != nil {
+	if err := machine(t).Reboot(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 
@@ -97,10 +97,9 @@ func TestRebootLeavesNoGap(t *testing.T) {
 }
 
 func TestFloorHoldsWithNoDaemonAndNoModule(t *testing.T) {
-	keep(t, "/etc/pam.d/sshd")
+	inLab(t)
 	stopDaemon(t)
 	root(t).run("sed -i '/pam_sessiond/d; /quiet uid eq 0/d' /etc/pam.d/sshd")
-	undo(t, "loginctl terminate-user newcomer; userdel -f newcomer 2>/dev/null")
 	root(t).run("useradd --uid 4000 --home-dir / newcomer")
 	newcomer := login(t, "newcomer")
 	newcomer.opens(noNodes)

@@ -45,7 +45,7 @@ type shell struct {
 	t *testing.T
 }
 
-func root(t *testing.T) shell { return shell{guest.Root(), t} }
+func root(t *testing.T) shell { return shell{machine(t).Root(), t} }
 
 func login(t *testing.T, user string) shell {
 	t.Helper()
@@ -62,7 +62,7 @@ func loginBy(t *testing.T, user string, auth lab.Auth) shell {
 
 func connect(t *testing.T, user string, auth lab.Auth) shell {
 	t.Helper()
-	l, err := guest.Login(t.Context(), user, auth)
+	l, err := machine(t).Login(t.Context(), user, auth)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -140,13 +140,16 @@ func (s shell) awaitDisconnect() {
 // cgroup is the one that decides which devices the login may open.
 func (s shell) cgroup() string {
 	s.t.Helper()
-	return s.run(`grep -m1 -E '^0::|:devices:' /proc/self/cgroup | cut -d: -f3`)
+	return s.run("%s | cut -d: -f3", devicesCgroup)
 }
 
-// undo runs a command as root when the test ends.
+// devicesCgroup prints a line of /proc/self/cgroup. In a box, that file also lists the host's v1 hierarchies.
+const devicesCgroup = `grep "$(test -d /sys/fs/cgroup/devices && echo :devices: || echo ^0::)" /proc/self/cgroup`
+
+// undo runs a command as root when a subtest ends.
 func undo(t *testing.T, format string, args ...any) {
-	t.Cleanup(func() {
-		if _, err := guest.Root().Run(fmt.Sprintf(format, args...)); err != nil {
+	afterSubtest(t, func() {
+		if _, err := machine(t).Root().Run(fmt.Sprintf(format, args...)); err != nil {
 			t.Error(err)
 		}
 	})

@@ -24,10 +24,10 @@ func runByAt(t *testing.T, user, command string) string {
 }
 
 func TestCronAndAtOpenNoGPUEvenWithAJob(t *testing.T) {
+	inLab(t)
 	setPolicy(t, "login.without_job = 'deny'") // which is for SSH alone
 	submit(t, "alice", "--gres=gpu:1")
 	wrapped, output := reporting(t, "PATH=/usr/local/bin:$PATH; "+whereAmI)
-	undo(t, "crontab -r -u alice")
 	// cron runs @reboot entries when it starts without this file.
 	root(t).run("echo '@reboot %s' | crontab -u alice - && rm -f /run/crond.reboot && systemctl restart cron", wrapped)
 
@@ -38,6 +38,7 @@ func TestCronAndAtOpenNoGPUEvenWithAJob(t *testing.T) {
 }
 
 func TestConsoleLoginOpensNoGPU(t *testing.T) {
+	inGuest(t)
 	withAndWithoutPAMSystemd(t, func(t *testing.T, _ bool) {
 		wrapped, output := reporting(t, "tty; try-open")
 		undo(t, "systemctl stop console-test 2>/dev/null; rm /home/carol/.bash_profile")
@@ -50,9 +51,9 @@ func TestConsoleLoginOpensNoGPU(t *testing.T) {
 }
 
 func TestRootlessContainerOpensNoGPU(t *testing.T) {
+	inLab(t)
 	const podman = "mkdir -p rootfs && cp /usr/local/bin/try-open rootfs/ && " +
 		"podman --log-level=error --storage-driver=vfs run --rm --network=none --privileged --rootfs $PWD/rootfs /try-open"
-	undo(t, "pkill -u carol; true") // podman's pause process
 	carol := login(t, "carol")
 	wantOpened(t, carol.run(podman), noNodes)
 	setPolicy(t, "exempt.users = ['carol']")
@@ -60,7 +61,7 @@ func TestRootlessContainerOpensNoGPU(t *testing.T) {
 }
 
 func TestServiceInConfineUnitsOpensNoGPU(t *testing.T) {
-	undo(t, "systemctl stop notebooks; rm /etc/systemd/system/notebooks.service /run/notebooks.*; systemctl daemon-reload")
+	inLab(t)
 	writeFile(t, "/etc/systemd/system/notebooks.service",
 		"[Service]\nUser=alice\nExecStart=/bin/sh -c 'while read -r _ </run/notebooks.in; do try-open >/run/notebooks.out; done'\n")
 	root(t).run("mkfifo -m 666 /run/notebooks.in /run/notebooks.out; systemctl daemon-reload; systemctl start notebooks")
@@ -87,12 +88,12 @@ func TestServiceInConfineUnitsOpensNoGPU(t *testing.T) {
 }
 
 func TestDRMNodesFollowTheirGPU(t *testing.T) {
+	inGuest(t)
 	drm := func(bus string) []string {
 		return strings.Fields(root(t).await("readlink -e /dev/dri/by-path/pci-0000:00:%s.0-card /dev/dri/by-path/pci-0000:00:%[1]s.0-render", bus))
 	}
 	first, other := drm("10"), drm("18")
 	drm("11")
-	keepPolicy(t)
 	alice := login(t, "alice")
 	const tryAll = "try-open /dev/dri/card* /dev/dri/render*"
 	wantOpened(t, alice.run(tryAll), other)
@@ -100,8 +101,39 @@ func TestDRMNodesFollowTheirGPU(t *testing.T) {
 	wantOpened(t, alice.run(tryAll), slices.Sorted(slices.Values(slices.Concat(first, other))))
 }
 
+// As on a machine where CUDA has not run since the boot.
+func TestGrantLoadsWhatCUDANeeds(t *testing.T) {
+	inGuest(t)
+	takeBookings(t, "")
+	alice := login(t, "alice")
+	const unload = "rmmod nvidia_uvm && rm /dev/nvidia-uvm /dev/nvidiactl %s"
+	root(t).run(unload, node(1))
+	alice.run("sessiond book --gpu-ids 1")
+	alice.opens(gpuNodes(1))
+
+	killed := alice.start(false, "exec sessiond run --gpu-ids 2 -- hold %s", node(2))
+	killed.prints("has GPU 2")
+	root(t).await("pkill -KILL -x hold")
+	alice.comesToOpen(gpuNodes(1))
+
+	alice.run("sessiond release")
+	root(t).run(unload, node(1))
+	changePolicy(t, "gpus.unmanaged = ['00:11.0']")
+	alice.comesToOpen(gpuNodes(1))
+}
+
+// What was opened before the gate closed stays open, and neither enable nor disable ends it.
+func TestEnableNamesTheHoldersAndEndsNone(t *testing.T) {
+	inGuest(t)
+	root(t).run("sessiond disable")
+	training := login(t, "alice").hold("", 0)
+	wantText(t, root(t).run("sessiond enable"), "alice's process "+training+" (hold): works on")
+	root(t).run("sessiond reap && sessiond disable")
+	wantAlive(t, map[string]string{"her training": training})
+}
+
 func TestDriversLoadedAfterTheLogin(t *testing.T) {
-	undo(t, "standin-gpus; rm -f /dev/ttyUSB9 /dev/uverbs9 /dev/uio9; rmmod usbserial ib_uverbs ib_core uio 2>/dev/null; true")
+	inGuest(t)
 	root(t).run("rmmod standin_gpu nvidia_uvm && rm /dev/nvidia*")
 	root(t).await("sessiond status | grep 'No NVIDIA GPU'")
 	alice := login(t, "alice")

@@ -23,7 +23,7 @@ const jobScript = `try-open >/var/tmp/job-$SLURM_JOB_ID.new; mv /var/tmp/job-$SL
 func sbatch(t *testing.T, user, flags string) string {
 	t.Helper()
 	id := root(t).run(`cd /; setpriv --reuid=%s --regid=%[1]s --init-groups sbatch --parsable -o /dev/null --wrap '%s' %s`, user, jobScript, flags)
-	t.Cleanup(func() { cancel(t, id) })
+	afterSubtest(t, func() { cancel(t, id) })
 	return id
 }
 
@@ -70,7 +70,7 @@ func (s shell) isIn(j job) {
 	wantInJob(s.t, s.run(whereAmI), j)
 }
 
-const whereAmI = `grep -m1 -E '^0::|:devices:' /proc/self/cgroup; echo "job=$SLURM_JOB_ID."; try-open`
+const whereAmI = devicesCgroup + `; echo "job=$SLURM_JOB_ID."; try-open`
 
 func wantInJob(t *testing.T, whereAmIOutput string, j job) {
 	t.Helper()
@@ -92,7 +92,7 @@ func (s shell) isConfined() {
 // reconfigureSlurm runs a command in /etc/slurm and restarts Slurm, and undoes both when the test ends.
 func reconfigureSlurm(t *testing.T, edits ...string) {
 	t.Helper()
-	t.Cleanup(func() { restartSlurm(t) })
+	afterSubtest(t, func() { restartSlurm(t) })
 	keep(t, "/etc/slurm")
 	root(t).run("cd /etc/slurm && %s", strings.Join(edits, " && "))
 	restartSlurm(t)

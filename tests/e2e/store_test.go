@@ -9,14 +9,14 @@ import (
 const calendarFile = "/var/lib/sessiond/bookings.json"
 
 func TestBookingSurvivesAPowerCutThatChangesTheMinors(t *testing.T) {
+	inGuest(t)
 	takeBookings(t, "")
-	undo(t, "rm /etc/modprobe.d/minors.conf; rmmod standin_gpu; standin-gpus; systemctl restart slurmd")
 	root(t).run("echo options standin_gpu minors=1,3,0,2 >/etc/modprobe.d/minors.conf; sync")
 	alice := login(t, "alice")
 	alice.start(false, "sessiond run --gpu-ids 3 hold").prints("has GPU 3")
 	alice.run("sessiond book --gpu-ids 1 && sessiond release 2 && sessiond book --gpu-ids 0")
 	alice.opens(nodes(1, 2))
-	if err := guest.CutPower(t.Context()); err != nil {
+	if err := machine(t).CutPower(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	alice = login(t, "alice")
@@ -31,6 +31,7 @@ func TestBookingSurvivesAPowerCutThatChangesTheMinors(t *testing.T) {
 }
 
 func TestBookingThatRanOutWhileTheDaemonWasAwayIsNotGrantedAgain(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "")
 	setModuleOptions(t, "timeout=2s")
 	alice := login(t, "alice")
@@ -40,15 +41,14 @@ func TestBookingThatRanOutWhileTheDaemonWasAwayIsNotGrantedAgain(t *testing.T) {
 	login(t, "alice").isRefused("the GPUs could not be closed")
 
 	// Frozen as soon as it is ready, it has had no time for a tick.
-	undo(t, "systemctl restart sessiond")
 	root(t).run("systemctl start sessiond && pkill -STOP -xf '.*/sessiond daemon'")
 	alice.opens(noNodes)
 	root(t).await("pkill -CONT -xf '.*/sessiond daemon'; sessiond history | grep expired")
 }
 
 func TestFullDiskRefusesBookingsAndStillEndsThem(t *testing.T) {
+	inLab(t)
 	takeBookings(t, "")
-	undo(t, "systemctl stop sessiond; umount /var/lib/sessiond; systemctl start sessiond")
 	root(t).run("systemctl stop sessiond; mount -t tmpfs -o size=64k,mode=755 small /var/lib/sessiond; systemctl start sessiond")
 	alice := login(t, "alice")
 	alice.run("sessiond book --gpu-ids 0")
@@ -69,11 +69,11 @@ func TestFullDiskRefusesBookingsAndStillEndsThem(t *testing.T) {
 }
 
 func TestDamagedStoreIsKeptAndReported(t *testing.T) {
+	inGuest(t)
 	takeBookings(t, quickStrays+"strays.action = 'kill'")
 	alice := login(t, "alice")
 	alice.run("sessiond book --gpu-ids 0")
 	training := alice.hold("", 0)
-	undo(t, "rm /root/good")
 	damaged := root(t).run("systemctl stop sessiond; cp %s /root/good; truncate -s 100 %[1]s; systemctl start sessiond; cat %[1]s", calendarFile)
 	alice.opens(noNodes)
 	alice.fails(1, "sessiond book", "the bookings are damaged", calendarFile, "Mend or restore it")

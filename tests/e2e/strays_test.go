@@ -33,12 +33,11 @@ func standings(t *testing.T) map[string]api.Standing {
 }
 
 func TestStraysAreReportedThenEndedAndTheRestIsSpared(t *testing.T) {
+	inGuest(t)
 	const base = "exempt.units = ['lab-*.service']\n"
 	takeBookings(t, base+"exempt.users = ['admin', 'bob', 'carol']")
 	alice, bob, carol, admin := login(t, "alice"), login(t, "bob"), login(t, "carol"), login(t, "admin")
-	undo(t, "rm -r /usr/local/bin/nvidia-cuda-mps-server /home/bob/bin /var/tmp/innocent")
 	root(t).run("cp /usr/local/bin/hold /usr/local/bin/nvidia-cuda-mps-server; mknod -m 666 /var/tmp/innocent c 195 %d", slices.Index(indexOfMinor, 1))
-	undo(t, "pkill -KILL -f '^(bin/)?(nvidia-cuda-mps-server|slurmstepd) '; true")
 	alice.run("sessiond book --gpu-ids 0")
 	containerID, container := holdInContainer(t, 3)
 	_, bookersContainer := holdInContainer(t, 0)
@@ -92,8 +91,8 @@ func TestStraysAreReportedThenEndedAndTheRestIsSpared(t *testing.T) {
 }
 
 func TestJobsAreSparedUnderAnyProctrack(t *testing.T) {
+	inGuest(t)
 	setPolicy(t, killStrays+"strays.containers = 'kill'")
-	undo(t, "pkill -KILL -x hold; true")
 	t.Run("cgroup", func(t *testing.T) {
 		j := submit(t, "alice", "--gres=gpu:4")
 		_, container := holdInContainer(t, 3)
@@ -119,6 +118,7 @@ func TestJobsAreSparedUnderAnyProctrack(t *testing.T) {
 }
 
 func TestOnePassEndsOnlySoMany(t *testing.T) {
+	inGuest(t)
 	setPolicy(t, "strays.action = 'kill'\nstrays.interval = '1h'")
 	holdAsService(t, "crowd", "--uid=bob -p RemainAfterExit=yes -p KillMode=process", "hold -c 40 "+node(0))
 	stages := func(flags string) string {
@@ -148,14 +148,13 @@ func TestOnePassEndsOnlySoMany(t *testing.T) {
 }
 
 func TestHolderThatWillNotDieMarksItsGPUStuck(t *testing.T) {
+	inGuest(t)
 	takeBookings(t, killStrays)
 	const stuck = "/sys/module/standin_gpu/parameters/stuck"
 	root(t).run("echo 1 >%s", stuck)
 	holder := holdAsService(t, "stuck", "--uid=bob", "hold -r "+node(0))
-	undo(t, "echo 0 >%s", stuck)
 
 	// Nobody answers for this file system, so stat and lsof hang on it.
-	undo(t, "systemctl stop dead-server; umount -l /mnt")
 	onDeadServer := holdAsService(t, "dead-server", "", `sh -c 'exec 3<>/dev/fuse; mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other dead /mnt && exec hold -p /mnt'`)
 	root(t).fails(137, fmt.Sprintf("timeout -s KILL 1 stat -L /proc/%s/fd/4 & wait $!", onDeadServer))
 

@@ -5,8 +5,7 @@ import (
 )
 
 func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
-	undo(t, "rm /usr/local/bin/nvidia-smi; sessiond enable")
-	keep(t, "/etc/pam.d/sshd /etc/security/access.conf "+policyFile)
+	inLab(t)
 	root(t).run(`sessiond disable && rm %s && printf '%%s\n' '+:(directory-admins):ALL' '-:ALL EXCEPT root:ALL' >>/etc/security/access.conf &&
 		sed -i '/^@include common-account/a account sufficient pam_access.so\n-account required pam_slurm_adopt.so action_adopt_failure=deny disable_x11=1' /etc/pam.d/sshd &&
 		printf '#!/bin/sh\necho 00000000:00:13.0, Enabled\n' | install /dev/stdin /usr/local/bin/nvidia-smi`, policyFile)
@@ -37,11 +36,11 @@ func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
 }
 
 func TestEnforceFalseLiftsEveryFilterAndKillsNothing(t *testing.T) {
+	inGuest(t)
 	alice := login(t, "alice")
 	journal := journalSince(t)
 	setPolicy(t, killStrays+"enforce = false\nlogin.without_job = 'deny'")
 	stray := alice.hold("", 0)
-	undo(t, "kill %s", stray)
 	root(t).await("%s -o cat | grep 'process %s .*it would be ended'", journal, stray)
 	login(t, "bob").opens(allNodes)
 	root(t).await("%s -o cat | grep 'bob (sshd): would be refused'", journal)

@@ -23,8 +23,8 @@ func explained(t *testing.T, output, want string) {
 }
 
 func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
+	inLab(t)
 	const why = "sessiond why --json"
-	undo(t, "rm /etc/sudoers.d/alice; pkill -u alice -x 'hold|tmux.*'; true")
 	writeFile(t, "/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n")
 	old := login(t, "alice")
 	explained(t, old.run(why), "no GPU; scope; []; srun --gres=gpu:1 --pty bash")
@@ -49,7 +49,7 @@ func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
 	explained(t, joined.run("CUDA_VISIBLE_DEVICES=3 "+why), j.gpus().Phrase()+"; job; [environment];")
 	explained(t, root(t).run(why+" alice"), j.gpus().Phrase()+"; job; [job];")
 	afterSu := "no GPU; scope; [sudo]; " + attach
-	if guest.CgroupV1 { // where logind still knows the login, and opens no other session
+	if platform.CgroupV1 { // where logind still knows the login, and opens no other session
 		afterSu = j.gpus().Phrase() + "; job; [];"
 	}
 	explained(t, joined.run("sudo su - alice -c '%s'", why), afterSu)
@@ -75,8 +75,8 @@ func steady(screen string) string {
 }
 
 func TestStatusAndWhyOnABookedMachine(t *testing.T) {
+	inGuest(t)
 	takeBookings(t, "gpus.unmanaged = ['00:13.0']")
-	undo(t, "rm /usr/local/bin/nvidia-smi; pkill -xf 'sleep 3602'; true")
 	root(t).run(`cat >/usr/local/bin/nvidia-smi <<-'END'
 		#!/bin/sh
 		[ ! -e /run/smi-hangs ] || exec sleep 3602
@@ -100,7 +100,6 @@ func TestStatusAndWhyOnABookedMachine(t *testing.T) {
 	if screen := bob.screen("NO_COLOR=1 sessiond status"); strings.Contains(screen, "\x1b[32m") {
 		t.Errorf("colour under NO_COLOR:\n%q", screen)
 	}
-	undo(t, "rm /run/smi-hangs")
 	root(t).run("touch /run/smi-hangs")
 	watch := alice.start(true, "sessiond status --watch")
 	watch.prints("alice, booking 1")

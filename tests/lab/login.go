@@ -29,27 +29,27 @@ const (
 	KeyboardInteractive Auth = "keyboard-interactive"
 )
 
-// Login is one SSH connection to the guest, and so one PAM session.
+// Login is one SSH connection to the machine, and so one PAM session.
 type Login struct {
 	*ssh.Client
 }
 
 // Login connects and authenticates. A refusal by the session stack shows only when a command is run.
-func (g *Guest) Login(ctx context.Context, user string, auth Auth) (*Login, error) {
-	return g.login(ctx, user, g.method(auth), handshakeLimit)
+func (m *Machine) Login(ctx context.Context, user string, auth Auth) (*Login, error) {
+	return m.login(ctx, user, m.method(auth), handshakeLimit)
 }
 
 // SlowLogin is a login whose user does something else at the password prompt.
-func (g *Guest) SlowLogin(ctx context.Context, user string, meanwhile func()) (*Login, error) {
-	return g.login(ctx, user, ssh.PasswordCallback(func() (string, error) {
+func (m *Machine) SlowLogin(ctx context.Context, user string, meanwhile func()) (*Login, error) {
+	return m.login(ctx, user, ssh.PasswordCallback(func() (string, error) {
 		meanwhile()
 		return password, nil
 	}), handshakeLimit)
 }
 
-func (g *Guest) method(auth Auth) ssh.AuthMethod {
+func (m *Machine) method(auth Auth) ssh.AuthMethod {
 	return map[Auth]ssh.AuthMethod{
-		PublicKey: ssh.PublicKeys(g.key),
+		PublicKey: ssh.PublicKeys(m.key),
 		Password:  ssh.Password(password),
 		KeyboardInteractive: ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
 			return slices.Repeat([]string{password}, len(questions)), nil
@@ -57,8 +57,8 @@ func (g *Guest) method(auth Auth) ssh.AuthMethod {
 	}[auth]
 }
 
-func (g *Guest) login(ctx context.Context, user string, method ssh.AuthMethod, greetingLimit time.Duration) (*Login, error) {
-	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(g.Port))
+func (m *Machine) login(ctx context.Context, user string, method ssh.AuthMethod, greetingLimit time.Duration) (*Login, error) {
+	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(m.Port))
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (g *Guest) login(ctx context.Context, user string, method ssh.AuthMethod, g
 	client, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
 		User: user,
 		Auth: []ssh.AuthMethod{method},
-		// Any host key will do: the guest is ours, on loopback.
+		// Any host key will do: the machine is ours, on loopback.
 		HostKeyCallback: func(string, net.Addr, ssh.PublicKey) error {
 			greeted.Reset(handshakeLimit)
 			return nil
@@ -131,10 +131,19 @@ func (l *Login) session(command string, run func(*ssh.Session) ([]byte, error)) 
 	return out, nil
 }
 
-// SSHOptions are the options with which OpenSSH's ssh, scp and sftp reach the guest.
-func (g *Guest) SSHOptions() []string {
+// SSHOptions are the options with which OpenSSH's ssh, scp and sftp reach the machine.
+func (m *Machine) SSHOptions() []string {
 	return []string{
-		"-F", "none", "-i", g.KeyFile(), "-oPort=" + strconv.Itoa(g.Port), "-oIdentitiesOnly=yes",
+		"-F", "none", "-i", m.KeyFile(), "-oPort=" + strconv.Itoa(m.Port), "-oIdentitiesOnly=yes",
 		"-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oLogLevel=ERROR",
 	}
+}
+
+// listen takes a free port on the host's loopback for the machine's sshd.
+func (m *Machine) listen(ctx context.Context) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err == nil {
+		m.Port = listener.Addr().(*net.TCPAddr).Port
+	}
+	return listener, err
 }

@@ -1,0 +1,30 @@
+#!/bin/sh
+# Builds a Debian tree in DIR/root, as root. Root and the lab's users accept the key in DIR/key.pub.
+# A small tree has only what the main job needs, so that it can be carried to another machine.
+set -eu
+
+usage="usage: build.sh DIR SUITE small|full"
+out=${1:?$usage} suite=${2:?$usage} size=${3:?$usage}
+recipe=$(dirname "$0")
+
+packages="systemd-sysv dbus dbus-user-session libpam-systemd login procps iproute2 openssh-server libnss-extrausers
+	slurmd slurmctld slurm-client munge"
+[ "$size" = small ] || packages="$packages apt dbus-broker kmod lsof tzdata openssh-client rsync xauth sudo cron at tmux screen
+	libpam-slurm-adopt libpam-slurm podman crun uidmap rpm slapd ldap-utils sssd-ldap libnss-sss libpam-sss"
+
+# The hooks are quoted for mmdebstrap, which passes the new root as $1.
+# shellcheck disable=SC2016
+set -- --customize-hook="copy-in '$recipe/files' '$recipe/provision.sh' '$out/key.pub' /tmp" \
+	--customize-hook='chroot "$1" sh /tmp/provision.sh'
+if [ "$suite" = bullseye ]; then
+	# The product is built against this tree's C library, which is older than any that it can be built on.
+	packages="$packages libc6-dev libpam0g-dev"
+	set -- --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr --aptopt='Acquire::Check-Valid-Until false' "$@"
+fi
+mmdebstrap --mode=root --variant=essential --include="$packages" --dpkgopt=force-unsafe-io \
+	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' "$@" "$suite" "$out/root"
+
+# Static, so that each can be a container's only file.
+cc -static -O2 -o "$out/root/usr/local/bin/hold" "$recipe/src/hold.c"
+cc -static -O2 -o "$out/root/usr/local/bin/try-open" "$recipe/src/try-open.c"
+cc -shared -fPIC -O2 -o "$out/root/usr/local/lib/only-cgroup2.so" "$recipe/src/only-cgroup2.c"
