@@ -103,7 +103,7 @@ func use(t *testing.T, m *lab.Machine, began time.Time) {
 		// The time that "go test" prints includes the wait for a turn.
 		t.Logf("had its machine for %.1f s, ready after %.1f s", time.Since(began).Seconds(), ready.Seconds())
 		if t.Failed() {
-			journal, _ := m.Root().Run("journalctl -q --no-hostname -o short-precise -n 40 -t sessiond -t slurmd -t slurmstepd")
+			journal, _ := m.Root().Run("journalctl -q --no-hostname -o short-precise -n 20 -t sessiond")
 			t.Logf("the end of the journal:\n%s", journal)
 		}
 	})

@@ -12,7 +12,7 @@ mount -t overlay -o "lowerdir=$TREE,upperdir=$DIR/changes/upper,workdir=$DIR/cha
 
 # Slurm cannot resolve even 127.0.0.1 without another address.
 chroot "$DIR/root" sh -ec 'ip link set lo up; ip address add 192.0.2.1/32 dev lo'
-echo LD_PRELOAD=/usr/local/lib/only-cgroup2.so >>"$DIR/root/etc/default/slurmd"
+echo /usr/local/lib/only-cgroup2.so >"$DIR/root/etc/ld.so.preload"
 
 # The kernel reports a reboot as a death by SIGHUP.
 {
