@@ -20,7 +20,13 @@ MANUALS := sessiond.1 sessiond-policy.5 pam_sessiond.8
 NFPM_VERSION := v2.48.0
 NFPM := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpu-sessiond/nfpm-$(NFPM_VERSION)/nfpm
 
-.PHONY: all install uninstall deb rpm nfpm clean build-deps lab-deps test-deps demo test test-unit test-e2e test-matrix bench chaos mutants gpu-check
+# What this commit offered and stored must keep working.
+RELEASED := ec49358
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpu-sessiond/apidiff-$(APIDIFF_VERSION)/apidiff
+
+.PHONY: all install uninstall deb rpm nfpm clean build-deps lab-deps test-deps demo test test-unit test-e2e test-matrix \
+	compat bench chaos mutants gpu-check gpu-pack gpu-test
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/sessiond $(BUILD)/pam_sessiond.so $(MANUALS:%=$(BUILD)/%.gz)
@@ -92,7 +98,7 @@ build-deps:
 	@tests/install-deps.sh gcc libc6-dev libpam0g-dev binutils
 
 lab-deps: build-deps
-	@tests/install-deps.sh qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs openssh-client rsync
+	@tests/install-deps.sh qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs openssh-client rsync xz-utils
 
 test-deps: lab-deps nfpm
 	@tests/install-deps.sh lintian rpm
@@ -113,6 +119,18 @@ test-matrix: test-deps
 	LAB_SUITE=bookworm LAB_CGROUP=v1 $(E2E)
 	LAB_SUITE=trixie LAB_CGROUP=v2 LAB_BUS=broker LAB_HIDEPID=2 $(E2E)
 
+compat: lab-deps $(APIDIFF) .build/release-$(RELEASED)
+	cd .build/release-$(RELEASED) && $(APIDIFF) -m -w ../released.api $$(go list -m)
+	$(APIDIFF) -m -incompatible .build/released.api $$(go list -m) >.build/api-breaks
+	@! grep . .build/api-breaks
+	RELEASED=$(RELEASED) $(E2E) -run TestReleased
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+
+.build/release-%:
+	rm -rf $@.new && mkdir -p $@.new && git archive -o $@.tar $* && tar -xf $@.tar -C $@.new && mv $@.new $@
+
 # BENCH names some of the benchmarks, as in BENCH='booking scan'.
 bench: lab-deps
 	go run ./tests/bench $(BENCH)
@@ -123,6 +141,18 @@ chaos: lab-deps
 mutants: lab-deps
 	go run ./tests/mutants
 
-# For a machine with NVIDIA's driver. Run it as root.
+# These are for a machine with NVIDIA's driver. Run them as root.
 gpu-check:
 	go run ./tests/gpucheck
+
+# PACK names the result of "make gpu-pack", on a machine that cannot build it.
+gpu-test: $(if $(PACK),,gpu-pack)
+	rm -rf $(BUILD)/gpu-test && mkdir -p $(BUILD) && tar -C $(BUILD) --numeric-owner -xf '$(or $(PACK),$(DIST)/gpu-test.tar.xz)'
+	$(BUILD)/gpu-test/run
+
+gpu-pack: lab-deps
+	rm -rf $(BUILD)/gpu-test && mkdir -p $(BUILD)/gpu-test '$(DIST)'
+	go run ./tests/gpupack $(BUILD)/gpu-test
+	go test -c -trimpath -ldflags=-s -o $(BUILD)/gpu-test/e2e ./tests/e2e
+	install tests/gpupack/run $(BUILD)/gpu-test
+	tar -C $(BUILD) --numeric-owner --exclude=usr/share/man --exclude=usr/share/perl --exclude=gconv -caf '$(DIST)/gpu-test.tar.xz' gpu-test

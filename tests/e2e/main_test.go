@@ -7,6 +7,7 @@ import (
 	"flag"
 	"os"
 	"path"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -109,12 +110,12 @@ func use(t *testing.T, m *lab.Machine, began time.Time) {
 	})
 }
 
-func install(t *testing.T) {
+func install(t *testing.T, enableFlags ...string) {
 	t.Helper()
 	if err := machine(t).Install(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	root(t).run("sessiond enable")
+	root(t).run("sessiond enable %s", strings.Join(enableFlags, " "))
 }
 
 func installTool(t *testing.T, name string) {

@@ -53,7 +53,8 @@ func TestConsoleLoginOpensNoGPU(t *testing.T) {
 func TestRootlessContainerOpensNoGPU(t *testing.T) {
 	inLab(t)
 	const podman = "mkdir -p rootfs && cp /usr/local/bin/try-open rootfs/ && " +
-		"podman --log-level=error --storage-driver=vfs run --rm --pids-limit=0 --network=none --privileged --rootfs $PWD/rootfs /try-open"
+		"CONTAINERS_CONF=/dev/null podman --log-level=error --storage-driver=vfs run --rm " +
+		"--pids-limit=0 --network=none --privileged --rootfs $PWD/rootfs /try-open"
 	carol := login(t, "carol")
 	wantOpened(t, carol.run(podman), noNodes)
 	setPolicy(t, "exempt.users = ['carol']")

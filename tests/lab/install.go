@@ -10,33 +10,41 @@ import (
 	"sync"
 )
 
-// packVariable names the directory of a packed lab, which has a tree and all that would be built for it.
-const packVariable = "LAB_PACK"
+// build leaves files in a staging directory, which stands for the machine's root.
+type build struct {
+	name string
+	run  func(source, stage string) error
+}
 
 // Install copies the result of "make install" into the machine. It enables nothing.
-func (m *Machine) Install(ctx context.Context) error {
-	return m.unpack("product", func(source, stage string) error { return m.makeInstall(ctx, source, stage) })
-}
+func (m *Machine) Install(ctx context.Context) error { return m.unpack(ctx, m.product(ctx)) }
 
 // InstallRelease is Install for the product as it was at a commit.
 func (m *Machine) InstallRelease(ctx context.Context, commit string) error {
-	return m.unpack(commit, func(source, stage string) error {
+	return m.unpack(ctx, build{commit, func(source, stage string) error {
 		checkout := filepath.Join(source, ".build", "release-"+commit)
-		const script = `[ -d "$2" ] || { mkdir -p "$2" && git -C "$0" archive "$1" | tar -x -C "$2"; }`
-		if _, err := onHost(ctx, "sh", "-c", script, source, commit, checkout); err != nil {
+		if _, err := onHost(ctx, "make", "-C", source, ".build/release-"+commit); err != nil {
 			return err
 		}
 		return m.makeInstall(ctx, checkout, stage, "VERSION=0+"+commit)
-	})
+	}})
 }
 
 // InstallTool builds a program under tests/, and puts it on the machine's PATH.
 func (m *Machine) InstallTool(ctx context.Context, name string) error {
-	return m.unpack(name, func(source, stage string) error {
+	return m.unpack(ctx, m.tool(ctx, name))
+}
+
+func (m *Machine) product(ctx context.Context) build {
+	return build{"product", func(source, stage string) error { return m.makeInstall(ctx, source, stage) }}
+}
+
+func (m *Machine) tool(ctx context.Context, name string) build {
+	return build{name, func(source, stage string) error {
 		_, err := onHost(ctx, "env", m.compiler(), "go", "-C", source, "build", "-trimpath", "-ldflags=-s",
 			"-o", filepath.Join(stage, "usr/local/bin", name), "./tests/"+name)
 		return err
-	})
+	}}
 }
 
 func (m *Machine) makeInstall(ctx context.Context, source, stage string, more ...string) error {
@@ -63,25 +71,24 @@ var archives = struct {
 	byName map[string][]byte
 }{byName: map[string][]byte{}}
 
-// unpack puts into the machine what build leaves in a staging directory.
-func (m *Machine) unpack(name string, build func(source, stage string) error) error {
-	archive, err := archiveOf(name, build)
+func (m *Machine) unpack(ctx context.Context, b build) error {
+	archive, err := b.archive(ctx)
 	if err == nil {
 		_, err = m.root.Feed("tar -C / -x --no-overwrite-dir", bytes.NewReader(archive))
 	}
 	return err
 }
 
-func archiveOf(name string, build func(source, stage string) error) (archive []byte, err error) {
+func (b build) archive(ctx context.Context) (archive []byte, err error) {
 	if pack := os.Getenv(packVariable); pack != "" {
-		return os.ReadFile(filepath.Join(pack, name+".tar"))
+		return os.ReadFile(filepath.Join(pack, b.name+".tar"))
 	}
 	archives.Lock()
 	defer archives.Unlock()
-	if archive, built := archives.byName[name]; built {
+	if archive, built := archives.byName[b.name]; built {
 		return archive, nil
 	}
-	goMod, err := onHost(context.Background(), "go", "env", "GOMOD")
+	goMod, err := onHost(ctx, "go", "env", "GOMOD")
 	if err != nil {
 		return nil, err
 	}
@@ -90,11 +97,11 @@ func archiveOf(name string, build func(source, stage string) error) (archive []b
 		return nil, err
 	}
 	defer os.RemoveAll(stage)
-	if err := build(filepath.Dir(strings.TrimSpace(string(goMod))), stage); err != nil {
+	if err := b.run(filepath.Dir(strings.TrimSpace(string(goMod))), stage); err != nil {
 		return nil, err
 	}
-	if archive, err = onHost(context.Background(), "tar", "-C", stage, "--owner=0", "--group=0", "-c", "."); err == nil {
-		archives.byName[name] = archive
+	if archive, err = onHost(ctx, "tar", "-C", stage, "--owner=0", "--group=0", "-c", "."); err == nil {
+		archives.byName[b.name] = archive
 	}
 	return archive, err
 }

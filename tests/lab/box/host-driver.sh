@@ -6,6 +6,12 @@ ldconfig -p | awk '$1 ~ /^lib(cuda|nvidia-ml)\.so\.1$/ && /x86-64/ { print $NF }
 cp -L "$(command -v nvidia-smi)" usr/local/bin
 ldconfig -r .
 
+# If the host is a container, its own /proc lists only the GPUs that it was given.
+mkdir run/box/driver
+mount --rbind /proc/driver run/box/driver
+mount --rbind /proc/driver proc/driver
+echo BindReadOnlyPaths=/run/box/driver:/proc/driver >>"${daemon_mounts:?}"
+
 for node in dev/nvidia[0-9]*; do
 	echo "Name=gpu File=/$node"
 done >etc/slurm/gres.conf

@@ -19,9 +19,11 @@ set -- --customize-hook="copy-in '$recipe/files' '$recipe/provision.sh' '$out/ke
 if [ "$suite" = bullseye ]; then
 	# The product is built against this tree's C library, which is older than any that it can be built on.
 	packages="$packages libc6-dev libpam0g-dev"
-	set -- --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr --aptopt='Acquire::Check-Valid-Until false' "$@"
+	set -- --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr "$@"
 fi
-mmdebstrap --mode=root --variant=essential --include="$packages" --dpkgopt=force-unsafe-io \
+# Signatures are checked but not their age, so that a retired suite or a snapshot of a mirror will do.
+mmdebstrap --mode=root --variant=essential --include="$packages" \
+	--aptopt='Acquire::Check-Valid-Until false' --dpkgopt=force-unsafe-io \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' "$@" "$suite" "$out/root"
 
 # Static, so that each can be a container's only file.
