@@ -42,6 +42,7 @@ func (inv Inventory) MakeNodes(cards []Card) error {
 	nodes := map[string]api.Device{"/dev/nvidiactl": Control}
 	if uvm, loaded := inv.Shared[UVM]; loaded {
 		nodes["/dev/nvidia-uvm"] = api.Device{Major: uvm}
+		nodes["/dev/nvidia-uvm-tools"] = api.Device{Major: uvm, Minor: 1} // NVIDIA's own tools always make the pair
 	}
 	for _, card := range cards {
 		nodes[card.Path()] = card.Device

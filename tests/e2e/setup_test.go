@@ -105,3 +105,15 @@ func TestFloorHoldsWithNoDaemonAndNoModule(t *testing.T) {
 	newcomer.opens(noNodes)
 	wantOpened(t, newcomer.run("try-open /dev/dri/card* /dev/fuse"), []string{"/dev/fuse"})
 }
+
+func TestBookingMakesTheNodeForUVMsTools(t *testing.T) {
+	inLab(t)
+	takeBookings(t, "")
+	const tools = "/dev/nvidia-uvm-tools"
+	root(t).run("test ! -e %s", tools)
+	alice := login(t, "alice")
+	alice.book("--gpu-ids 0")
+	wantEqual(t, "its number", root(t).run("stat -c %%t:%%T %s", tools), root(t).run("stat -c %%t:1 /dev/nvidia-uvm"))
+	wantEqual(t, "for alice", alice.run("try-open %s", tools), tools+" open")
+	wantEqual(t, "for bob", login(t, "bob").run("try-open %s", tools), tools+" EPERM")
+}

@@ -199,7 +199,7 @@ func parseOpened(tryOpenOutput string) (opened []string, err error) {
 	for line := range strings.Lines(tryOpenOutput) {
 		path, result, _ := strings.Cut(strings.TrimSpace(line), " ")
 		switch {
-		case !strings.HasPrefix(path, "/dev/"):
+		case !strings.HasPrefix(path, "/dev/") || path == "/dev/nvidia-uvm-tools": // that is there once the daemon has made it
 			continue
 		case result == "open":
 			opened = append(opened, path)
