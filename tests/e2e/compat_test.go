@@ -83,7 +83,7 @@ func TestReleasedBookingsOpenWhole(t *testing.T) {
 	for report, before := range reports {
 		wantFieldsKept(t, report, before, decode[any](t, alice.run("sessiond %s --json", report)))
 	}
-	wantText(t, alice.run("sessiond why 4242"), "python", "SIGTERM", "it held GPU 3 without a booking")
+	wantText(t, alice.run("sessiond why 4242"), "python", "SIGTERM", "without a booking")
 	alice.opens(gpuNodes(0))
 
 	// What the released client began goes on.

@@ -61,11 +61,10 @@ func (m *Machine) launchBox(ctx context.Context) error {
 	box.SysProcAttr = &syscall.SysProcAttr{
 		Setsid: true, Unshareflags: unix.CLONE_NEWNS, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWUTS,
 	}
-	input, err := box.StdinPipe()
-	if err != nil {
+	if m.input, err = box.StdinPipe(); err != nil {
 		return err
 	}
-	if err := m.launch(box, func() { _ = input.Close() }); err != nil {
+	if err := m.launch(box); err != nil {
 		return fmt.Errorf("a box needs root: %w", err)
 	}
 	listener, err := m.listen(ctx)

@@ -50,7 +50,7 @@ func (m *Machine) launchGuest(ctx context.Context, progress io.Writer) error {
 		"-device", "virtio-gpu-pci,addr=10.0", "-device", "virtio-gpu-pci,addr=11.0", "-device", "virtio-gpu-pci,addr=18.0",
 		"-qmp", "unix:"+m.file("qmp")+",server=on,wait=off", "-serial", "stdio")
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	return m.launch(qemu, func() { _ = qemu.Process.Kill() }) // fails only if it has ended
+	return m.launch(qemu)
 }
 
 // kvmWorks boots the kernel to find out: in some nested machines /dev/kvm opens, but a guest never runs.

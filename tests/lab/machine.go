@@ -29,12 +29,13 @@ type Machine struct {
 	Platform
 	Port int // of its sshd, on the host's loopback
 
-	tree  image
-	key   ssh.Signer
-	root  *Login
-	dir   string
-	end   func() // nil where another process started the machine
-	ended chan struct{}
+	tree    image
+	key     ssh.Signer
+	root    *Login
+	dir     string
+	process *os.Process // nil where another process started the machine
+	input   io.Closer   // of a box, which ends when that does
+	ended   chan struct{}
 }
 
 // Guest is another name for Machine.
@@ -68,7 +69,7 @@ func Start(ctx context.Context, platform Platform, progress io.Writer) (_ *Machi
 	if err == nil {
 		err = m.awaitBoot(ctx, "")
 	}
-	if err == nil && m.end != nil {
+	if err == nil && m.process != nil {
 		err = m.vary(ctx)
 	}
 	if err != nil {
@@ -110,8 +111,12 @@ func (m *Machine) Stop() {
 	if m.root != nil {
 		m.root.Close()
 	}
-	if m.end != nil {
-		m.end()
+	if m.process != nil {
+		if m.Native {
+			_ = m.input.Close()
+		} else {
+			_ = m.process.Kill() // fails only if it has ended
+		}
 		<-m.ended
 	}
 	_ = os.RemoveAll(m.dir)
@@ -128,7 +133,7 @@ func (m *Machine) Reboot(ctx context.Context) error {
 }
 
 // launch starts the process that is the machine. Its output goes to the console's file.
-func (m *Machine) launch(cmd *exec.Cmd, end func()) error {
+func (m *Machine) launch(cmd *exec.Cmd) error {
 	console, err := os.Create(m.file("console"))
 	if err != nil {
 		return err
@@ -138,7 +143,7 @@ func (m *Machine) launch(cmd *exec.Cmd, end func()) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	m.end, m.ended = end, make(chan struct{})
+	m.process, m.ended = cmd.Process, make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // it has printed why
 		close(m.ended)

@@ -10,7 +10,9 @@ recipe=$(dirname "$0")
 packages="systemd-sysv dbus dbus-user-session libpam-systemd login procps iproute2 openssh-server libnss-extrausers
 	slurmd slurmctld slurm-client munge"
 [ "$size" = small ] || packages="$packages apt dbus-broker kmod lsof tzdata openssh-client rsync xauth sudo cron at tmux screen
-	libpam-slurm-adopt libpam-slurm podman crun uidmap rpm slapd ldap-utils sssd-ldap libnss-sss libpam-sss"
+	libpam-slurm-adopt libpam-slurm podman crun uidmap rpm slapd ldap-utils"
+# Debian's testing suite has no SSSD.
+[ "$size" = small ] || [ "$suite" = forky ] || packages="$packages sssd-ldap libnss-sss libpam-sss"
 
 # The hooks are quoted for mmdebstrap, which passes the new root as $1.
 # shellcheck disable=SC2016
@@ -19,7 +21,9 @@ set -- --customize-hook="copy-in '$recipe/files' '$recipe/provision.sh' '$out/ke
 if [ "$suite" = bullseye ]; then
 	# The product is built against this tree's C library, which is older than any that it can be built on.
 	packages="$packages libc6-dev libpam0g-dev"
-	set -- --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr "$@"
+	# Its installer merges /usr, as later suites do by themselves.
+	# shellcheck disable=SC2016
+	set -- --setup-hook='for d in bin sbin lib lib64; do mkdir -p "$1/usr/$d"; ln -s "usr/$d" "$1"; done' "$@"
 fi
 # Signatures are checked but not their age, so that a retired suite or a snapshot of a mirror will do.
 mmdebstrap --mode=root --variant=essential --include="$packages" \
