@@ -13,10 +13,14 @@ description: |-
   that job's GPUs. A lab without Slurm books GPUs with one command.
   Installing it changes nothing until "sessiond enable" is run.
 contents:
-  - src: ${STAGE}/usr
+  # Not as a tree, or the rpm would own PAM's and the bus's directories too.
+  - src: ${STAGE}/usr/
     dst: /usr
-    type: tree
     expand: true
+  - { dst: /usr/libexec/sessiond, type: dir }
+  - { dst: /usr/share/sessiond, type: dir }
+  - { dst: /usr/share/doc/gpu-sessiond, type: dir }
+  - { dst: /usr/share/doc/gpu-sessiond/docs, type: dir }
 scripts:
   postinstall: etc/packaging/postinstall.sh
   preremove: etc/packaging/preremove.sh

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
@@ -19,22 +20,55 @@ func onHost(t *testing.T, script string) string {
 	return string(out)
 }
 
+// packaging keeps two tests from building in one directory at once.
+var packaging sync.Mutex
+
+// makePackages has a build directory for each version, so that the deb and the rpm share their programs.
+func makePackages(t *testing.T, format, version, dist string) {
+	t.Helper()
+	packaging.Lock()
+	defer packaging.Unlock()
+	onHost(t, "make -C ../.. "+format+" BUILD=.build/packages-"+version+" VERSION="+version+" DIST="+dist)
+}
+
+func upload(t *testing.T, from, to string) {
+	t.Helper()
+	file, err := os.Open(from)
+	if err == nil {
+		defer file.Close()
+		_, err = machine(t).Root().Feed("install -D -m 644 /dev/stdin "+to, file)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// whileLoggingIn runs a command as root, and has bob log in again and again until it ends.
+func whileLoggingIn(t *testing.T, command string) {
+	t.Helper()
+	done, asRoot := make(chan error, 1), root(t)
+	go func() {
+		_, err := asRoot.Run(command)
+		done <- err
+	}()
+	for ok := true; ok; ok = len(done) == 0 {
+		bob := connect(t, "bob", lab.PublicKey)
+		bob.run("true")
+		bob.Close()
+	}
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	inBareLab(t)
 	dist := t.TempDir()
-	onHost(t, "make -C ../.. BUILD=.build/packages deb VERSION=1.0 DIST="+dist+"; make -C ../.. BUILD=.build/packages deb rpm VERSION=1.1 DIST="+dist)
-	onHost(t, "lintian --fail-on error "+dist+"/*1.1*.deb")
-	wantText(t, onHost(t, "rpm -qp --list --requires --scripts "+dist+"/*.rpm"), "/usr/lib64/security/pam_sessiond.so", "glibc >= 2.", "sessiond disable")
 	for version, name := range map[string]string{"1.0": "dist/gpu-sessiond_1.0_amd64.deb", "1.1": "upgrade.deb"} {
-		deb, err := os.Open(filepath.Join(dist, "gpu-sessiond_"+version+"_amd64.deb"))
-		if err == nil {
-			defer deb.Close()
-			_, err = machine(t).Root().Feed("install -D -m 644 /dev/stdin /home/admin/"+name, deb)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		makePackages(t, "deb", version, dist)
+		upload(t, filepath.Join(dist, "gpu-sessiond_"+version+"_amd64.deb"), "/home/admin/"+name)
 	}
+	onHost(t, "lintian --fail-on error "+dist+"/*1.1*.deb")
 	const everything = "find /etc /usr/bin /usr/share/man /usr/lib/systemd/system /var/lib/sessiond -path /etc/ld.so.cache -prune -o -print 2>/dev/null | sort | md5sum; cat /etc/pam.d/* | md5sum"
 	root(t).run("systemctl stop slurmd slurmctld; rm -r /etc/slurm; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
 	clean := root(t).run(everything)
@@ -58,30 +92,13 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	alice.run("set -e\n%s\nsessiond book --gpu-ids 0", example(t, "docs/users.md", "Booking GPUs", "sh"))
 	policy, daemon := root(t).run("cat %s", policyFile), mainPID(t, "sessiond")
 
-	// Others log in all the while.
-	whileLoggingIn := func(command string) {
-		t.Helper()
-		done := make(chan error, 1)
-		go func() {
-			_, err := machine(t).Root().Run(command)
-			done <- err
-		}()
-		for ok := true; ok; ok = len(done) == 0 {
-			bob := connect(t, "bob", lab.PublicKey)
-			bob.run("true")
-			bob.Close()
-		}
-		if err := <-done; err != nil {
-			t.Fatal(err)
-		}
-	}
-	whileLoggingIn("dpkg -i /home/admin/upgrade.deb </dev/null")
+	whileLoggingIn(t, "dpkg -i /home/admin/upgrade.deb </dev/null")
 	wantEqual(t, "the policy", root(t).run("cat %s", policyFile), policy)
 	wantEqual(t, "the daemon is the old one", mainPID(t, "sessiond") == daemon, false)
 	wantText(t, alice.run("sessiond version; sessiond bookings"), "gpu-sessiond 1.1", "scheduled", "active")
 	alice.opens(gpuNodes(0))
 
-	whileLoggingIn("dpkg --purge gpu-sessiond")
+	whileLoggingIn(t, "dpkg --purge gpu-sessiond")
 	alice.opens(allNodes)
 	wantAlive(t, map[string]string{"her training": training})
 	wantEqual(t, "the files, and PAM's bytes", root(t).run(everything), clean)
