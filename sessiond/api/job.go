@@ -30,7 +30,26 @@ const (
 	Running   JobState = "running"
 	Suspended JobState = "suspended"
 	Ending    JobState = "ending"
+	// NoExternStep is a job that runs without the step that logins are adopted into.
+	NoExternStep JobState = "no-extern-step"
 )
+
+// Obstacle says why a job in this state cannot be joined and what to do about it, or "" for a running job.
+func (j Job) Obstacle() string {
+	switch j.State {
+	case Running:
+		return ""
+	case Starting:
+		return fmt.Sprintf("job %d is starting; in a moment, enter it with: sessiond attach %[1]d", j.ID)
+	case Suspended:
+		return fmt.Sprintf("job %d is suspended; when it runs again, enter it with: sessiond attach %[1]d", j.ID)
+	case NoExternStep:
+		return fmt.Sprintf("job %d has no extern step for logins to join, because Slurm started it without "+
+			"PrologFlags=Contain; get a shell in it with: srun --jobid=%[1]d --overlap --pty bash", j.ID)
+	default:
+		return fmt.Sprintf("job %d is %s", j.ID, j.State)
+	}
+}
 
 // Job is a Slurm job on this node.
 type Job struct {

@@ -27,6 +27,7 @@ type daemon struct {
 	systemd *gate.Systemd
 	gate    *gate.Gate
 	jobs    slurm.Finder
+	slurm   slurm.Tracker
 	log     logger
 
 	scanner holders.Scanner

@@ -49,6 +49,9 @@ func (d *daemon) explain(ctx context.Context, c caller, question api.Question) (
 			facts.Jobs = append(facts.Jobs, why.Job{Job: job.Job, GPUs: job.gpus})
 		}
 	}
+	if found := d.findJobs(ctx, v, facts.UID); found.err == nil {
+		facts.Obstacles = found.node.Obstacles(facts.UID, found.jobs, found.silent, v.inventory)
+	}
 	if subject := facts.Subject; subject != nil {
 		facts.Run = gate.Scope{Name: subject.Place.Leaf()}.Run()
 		facts.Open, facts.ProbeErr = v.probe(ctx, subject.Place)

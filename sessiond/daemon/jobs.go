@@ -17,8 +17,8 @@ import (
 // and podman have systemd move their children to the user's slice, where the GPUs are closed.
 const noSessionBus = "DBUS_SESSION_BUS_ADDRESS=disabled:"
 
-func (v *view) node() (*slurm.Node, error) {
-	return slurm.LoadNode(v.policy.Slurm.Config, v.policy.Slurm.NodeName)
+func (d *daemon) node(v *view) (*slurm.Node, error) {
+	return d.slurm.Node(v.policy.Slurm.Config, v.policy.Slurm.NodeName, v.inventory)
 }
 
 // foundJobs is a user's jobs, or why they are not known.
@@ -36,7 +36,7 @@ func (d *daemon) findJobs(ctx context.Context, v *view, uid api.UID) (found foun
 	if v.noPolicy {
 		return foundJobs{err: errors.New("the administrator's policy file has an error")}
 	}
-	if found.node, found.err = v.node(); found.err == nil {
+	if found.node, found.err = d.node(v); found.err == nil {
 		ctx, cancel := share(ctx, 3)
 		defer cancel()
 		found.jobs, found.silent, found.err = d.jobs.Find(ctx, found.node, uid)
@@ -73,7 +73,7 @@ func (d *daemon) joinJob(ctx context.Context, v *view, found foundJobs, id api.J
 	job := found.jobs.Get(id)
 	err := v.inventoryErr
 	if err == nil {
-		err = found.node.CheckGRES(v.inventory)
+		err = found.node.CheckJob(job, v.inventory)
 	}
 	if err == nil && scope != nil {
 		err = startTether(p, *scope)

@@ -87,7 +87,7 @@ func (d *daemon) placeInJob(ctx context.Context, v *view, login api.Login, p *pr
 	}
 
 	if !v.policy.Enforce {
-		if err := found.node.CheckGRES(v.inventory); err != nil {
+		if err := found.node.CheckJob(found.jobs.Get(placement.Job), v.inventory); err != nil {
 			placement = v.policy.AdoptionFailed(placement.Job, err)
 		}
 		return placement, nil

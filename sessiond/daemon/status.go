@@ -50,7 +50,7 @@ func (d *daemon) readLoads(ctx context.Context) map[string]api.Load {
 }
 
 func (d *daemon) readEndings(ctx context.Context) (ends map[api.JobID]time.Time) {
-	node, err := d.view.Load().node()
+	node, err := d.node(d.view.Load())
 	if err == nil {
 		ends, err = node.EndTimes(ctx)
 	}
@@ -140,24 +140,21 @@ func (d *daemon) diagnose(v *view, seen *sighting) (problems, warnings []string)
 		}
 	}
 	if v.mode == policy.ModeSlurm {
-		warnings = append(warnings, v.slurmWarnings()...)
+		warnings = append(warnings, d.slurmWarnings(v)...)
 	}
 	return problems, warnings
 }
 
-func (v *view) slurmWarnings() (warnings []string) {
+func (d *daemon) slurmWarnings(v *view) (warnings []string) {
 	if v.calendar.Select(func(b booking.Booking) bool { return b.End.After(time.Now()) }) != nil {
 		warnings = append(warnings, `there are bookings, which count for nothing while the mode is "slurm"`)
 	}
-	node, err := v.node()
+	node, err := d.node(v)
 	if err == nil {
-		err = node.CheckGRES(v.inventory)
+		err = node.Obstacle(v.inventory)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return append(warnings, "no login can join a job: "+err.Error())
-	case !node.Conf.HasExternSteps():
-		return append(warnings, "no login can join a job: slurm.conf lacks PrologFlags=Contain")
 	}
 	return warnings
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -76,8 +77,10 @@ func (p Policy) JobToAttach(wanted api.JobID, jobs []api.Job, choice api.Choice)
 	switch {
 	case wanted != 0:
 		return wanted, CheckRunning(wanted, jobs)
+	case len(jobs) == 0:
+		return 0, fmt.Errorf("%s. Start one with: srun --gres=gpu:1 --pty bash", NoJobs)
 	case len(running) == 0:
-		return 0, fmt.Errorf("%s. Start one with: srun --gres=gpu:1 --pty bash", p.withoutJob(jobs).Reason)
+		return 0, errors.New(p.withoutJob(jobs).Reason)
 	case slices.Contains(running, choice.Job()):
 		return choice.Job(), nil
 	case len(running) == 1 || p.Slurm.SeveralJobs == Newest:
@@ -93,17 +96,16 @@ func CheckRunning(id api.JobID, jobs []api.Job) error {
 	case i < 0:
 		return fmt.Errorf("you have no job %d running on this node; see yours with: sessiond job list", id)
 	case jobs[i].State != api.Running:
-		return fmt.Errorf("job %d is %s", id, jobs[i].State)
+		return errors.New(jobs[i].Obstacle())
 	}
 	return nil
 }
 
 func (p Policy) withoutJob(jobs []api.Job) api.Placement {
-	reason := NoJobs
 	if len(jobs) > 0 {
-		reason += fmt.Sprintf(" (job %d is %s)", jobs[0].ID, jobs[0].State)
+		return p.Login.WithoutJob.place(fmt.Sprintf("%s (%s)", NoJobs, jobs[0].Obstacle()))
 	}
-	return p.Login.WithoutJob.place(reason, AdviceGetGPU)
+	return p.Login.WithoutJob.place(NoJobs, AdviceGetGPU)
 }
 
 func (p Policy) adopt(job api.JobID) api.Placement {

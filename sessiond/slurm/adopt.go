@@ -40,6 +40,9 @@ func (j Job) Adopt(ctx context.Context, a Adoption) (Adopted, error) {
 		return Adopted{}, err
 	}
 	defer stepd.close()
+	if stepd.pid != j.Stepd { // the job that was checked has been requeued
+		return Adopted{}, errEnding
+	}
 	cgroups, err := stepd.checkJoinable(a)
 	if err != nil {
 		return Adopted{}, err
@@ -99,14 +102,7 @@ func (s *stepd) checkJoinable(a Adoption) (jobCgroups, error) {
 	if err != nil || !a.NeedFilter {
 		return cgroups, err
 	}
-	filtered, err := cgroups.filtered()
-	if err != nil {
-		return nil, fmt.Errorf("its device filter cannot be checked: %w", err)
-	}
-	if !filtered {
-		return nil, errUnfiltered
-	}
-	return cgroups, nil
+	return cgroups, cgroups.checkFiltered()
 }
 
 func (s *stepd) checkRunning() (jobCgroups, error) {

@@ -1,13 +1,11 @@
 package slurm
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
@@ -65,22 +63,22 @@ func (j jobCgroups) frozen() bool {
 	return strings.HasPrefix(string(state), "FR") // FREEZING or FROZEN
 }
 
-// filtered asks the kernel whether Slurm's device filter is on the job. The configuration
+// checkFiltered asks the kernel whether Slurm's device filter is on the job. The configuration
 // cannot say: it may have changed since the job started, and a filter can fail to load.
-func (j jobCgroups) filtered() (bool, error) {
+func (j jobCgroups) checkFiltered() error {
+	if _, ok := j["devices"]; ok { // v1 does not show its denials, but Slurm makes this cgroup only to filter
+		return nil
+	}
 	job, ok := j[unified]
 	if !ok {
-		_, ok = j["devices"] // v1 does not show its denials, but Slurm makes this cgroup only to filter
-		return ok, nil
+		return errUnfiltered
 	}
-	dir, err := os.Open(filepath.Join(process.CgroupRoot, job))
+	programs, err := devicePrograms(job)
 	if err != nil {
-		return false, err
+		return fmt.Errorf("its device filter cannot be checked: %w", err)
 	}
-	defer dir.Close()
-	attached, err := link.QueryPrograms(link.QueryOptions{Target: int(dir.Fd()), Attach: ebpf.AttachCGroupDevice})
-	if err != nil {
-		return false, err
+	if len(programs) == 0 {
+		return errUnfiltered
 	}
-	return len(attached.Programs) > 0, nil
+	return nil
 }

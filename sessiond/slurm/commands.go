@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,24 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
+
+// command prepares one of Slurm's programs, from where the node's slurmd is installed and with its configuration.
+func (n *Node) command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, cmp.Or(n.slurmd.besideProgram("bin/"+name), name), args...)
+	if command.Env = os.Environ(); n.confErr == nil {
+		command.Env = append(command.Env, "SLURM_CONF="+n.Conf.Path)
+	}
+	return command
+}
+
+// Version is what the node's Slurm prints for -V, or "".
+func (n *Node) Version(ctx context.Context) string {
+	out, err := exec.CommandContext(ctx, cmp.Or(n.slurmd.program, "slurmd"), "-V").Output()
+	if err != nil { // slurmd is on root's PATH alone
+		out, _ = n.command(ctx, "scontrol", "-V").Output()
+	}
+	return string(out)
+}
 
 // SourceJob asks the slurmd at the other end of an SSH connection which job made it.
 // The answer is that machine's word, and may name anyone's job.
@@ -30,8 +49,8 @@ func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, 
 	if from.Is4() {
 		family = "4"
 	}
-	scontrol := exec.CommandContext(ctx, "scontrol", "callerid", from.String(), fmt.Sprint(fromPort), to.String(), fmt.Sprint(toPort), family)
-	scontrol.Env = append(os.Environ(), "SLURM_CONF="+n.Conf.Path)
+	scontrol := n.command(ctx, "scontrol", "callerid",
+		from.String(), fmt.Sprint(fromPort), to.String(), fmt.Sprint(toPort), family)
 	out, err := scontrol.Output()
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", scontrol, err)
@@ -42,8 +61,8 @@ func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, 
 
 // EndTimes asks slurmctld when the node's jobs reach their time limits. Never call it for a login.
 func (n *Node) EndTimes(ctx context.Context) (map[api.JobID]time.Time, error) {
-	squeue := exec.CommandContext(ctx, "squeue", "--noheader", "--all", "--nodelist="+n.Name, "--format=%A %e %l")
-	squeue.Env = append(os.Environ(), "SLURM_CONF="+n.Conf.Path, "SLURM_TIME_FORMAT=%s")
+	squeue := n.command(ctx, "squeue", "--noheader", "--all", "--nodelist="+n.Name, "--format=%A %e %l")
+	squeue.Env = append(squeue.Env, "SLURM_TIME_FORMAT=%s")
 	out, err := squeue.Output()
 	ends := map[api.JobID]time.Time{}
 	for line := range strings.Lines(string(out)) {

@@ -28,6 +28,8 @@ const (
 	maxConfFiles = 1000
 )
 
+const maxGRESFiles = 1024
+
 // record is one line of a Slurm configuration file.
 type record struct {
 	api.Source
@@ -43,6 +45,7 @@ type Conf struct {
 	Path    string
 	copied  bool
 	records []record // their keys are in lower case
+	files   []stamp  // each as it was just before it was read
 }
 
 // Setting is a key's value, and where it is set. For a key that is not set, that is the file alone.
@@ -82,8 +85,8 @@ func (c Conf) Get(key string) Setting {
 // Beside reads another of Slurm's files, such as gres.conf. One that is absent is empty.
 func (c Conf) Beside(name string) (Conf, error) {
 	path := filepath.Join(filepath.Dir(c.Path), name)
-	if !exists(path) {
-		return Conf{Path: path}, nil
+	if absent := stampOf(path); absent.inode == 0 {
+		return Conf{Path: path, files: []stamp{absent}}, nil
 	}
 	return readConf(Conf{Path: path, copied: c.copied}, strings.ToLower(c.Get("clustername").Value))
 }
@@ -114,6 +117,7 @@ var (
 func (r *confReader) read(path string) error {
 	r.reading = append(r.reading, filepath.Clean(path))
 	defer func() { r.reading = r.reading[:len(r.reading)-1] }()
+	r.files = append(r.files, stampOf(path))
 	text, err := r.readLimited(path)
 	if err != nil {
 		return err
@@ -167,6 +171,9 @@ func (r *confReader) add(pairs [][]string, at api.Source) error {
 	line.files, filesErr = expand(cmp.Or(line.values["file"], line.values["files"], line.values["multiplefiles"]))
 	if err := errors.Join(nodesErr, hostsErr, filesErr); err != nil {
 		return fmt.Errorf("%s: %w", at, err)
+	}
+	if len(line.files) > maxGRESFiles {
+		return fmt.Errorf("%s: the line lists more than %d files, which is Slurm's limit", at, maxGRESFiles)
 	}
 	if r.namesLeft -= len(line.nodes) + len(line.hosts) + len(line.files); r.namesLeft < 0 {
 		return fmt.Errorf("%s: the lists up to here have more than %d names in all", at, 4*maxHosts)

@@ -2,10 +2,11 @@ package slurm
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"regexp"
+	"io/fs"
+	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
@@ -26,9 +27,15 @@ func (n *Node) CheckGRES(inventory gpu.Inventory) error {
 	if len(inventory.Select(true)) == 0 {
 		return nil
 	}
-	gres, err := n.Conf.GRES()
-	if err != nil {
+	if err := errors.Join(n.confErr, n.gresErr); err != nil {
 		return err
+	}
+	gres := n.gresConf
+	if gres.byNode == nil { // a node that Conf.Nodes has listed
+		var err error
+		if gres, err = n.Conf.GRES(); err != nil {
+			return err
+		}
 	}
 	return gres.Check(n, inventory)
 }
@@ -36,14 +43,16 @@ func (n *Node) CheckGRES(inventory gpu.Inventory) error {
 // GRES is gres.conf.
 type GRES struct {
 	path   string
+	files  []stamp
 	types  Setting
 	byNode map[string][]record // "" has the lines for all
+	driver fs.FS               // /proc/driver/nvidia
 }
 
 // GRES reads the gres.conf that is beside slurm.conf.
 func (c Conf) GRES() (GRES, error) {
 	conf, err := c.Beside("gres.conf")
-	g := GRES{conf.Path, c.Get("grestypes"), map[string][]record{}}
+	g := GRES{conf.Path, conf.files, c.Get("grestypes"), map[string][]record{}, os.DirFS("/proc/driver/nvidia")}
 	for _, r := range conf.records {
 		for _, node := range r.nodes {
 			g.byNode[node] = append(g.byNode[node], r)
@@ -58,9 +67,10 @@ func (c Conf) GRES() (GRES, error) {
 // nodeGRES is what gres.conf says of one node's GPUs.
 type nodeGRES struct {
 	api.Source // of its last line for GPUs
-	gpus       int
+	gpus       []gresGPU
 	files      []string
 	detects    bool
+	detectsNot bool       // AutoDetect=off
 	mps        api.Source // of a line that puts MPS on those files
 }
 
@@ -73,9 +83,11 @@ func (g GRES) of(node string) nodeGRES {
 		}
 		gres.Source, gres.files = r.Source, append(gres.files, r.files...)
 		if r.values["multiplefiles"] != "" {
-			gres.gpus++
-		} else {
-			gres.gpus += len(r.files)
+			gres.gpus = append(gres.gpus, gresGPU{r.values["type"], r.files})
+			continue
+		}
+		for _, file := range r.files {
+			gres.gpus = append(gres.gpus, gresGPU{r.values["type"], []string{file}})
 		}
 	}
 	for _, r := range lines { // an mps line without a file is spread over every GPU
@@ -83,7 +95,7 @@ func (g GRES) of(node string) nodeGRES {
 			gres.mps = r.Source
 		}
 	}
-	gres.detects = listsAny(detect, "nvml", "nvidia", "full")
+	gres.detects, gres.detectsNot = listsAny(detect, "nvml", "nvidia", "full"), listsAny(detect, "off")
 	return gres
 }
 
@@ -95,55 +107,128 @@ func (g GRES) SharedWithMPS(n *Node) (api.Source, bool) {
 
 // Check goes by the files alone where the inventory is empty.
 func (g GRES) Check(n *Node, inventory gpu.Inventory) error {
-	gres, count := g.of(n.Name), n.GPUs()
-	// Where the cards are not known, a line for all nodes says nothing of one that is given none.
-	if len(inventory.Cards) == 0 && count == 0 && !slices.ContainsFunc(g.byNode[n.Name], func(r record) bool { return r.Source == gres.Source }) {
-		return nil
+	if len(inventory.Cards) == 0 {
+		return g.checkFiles(n)
 	}
-	if !g.types.Lists("gpu") {
-		return &GRESError{g.types.Source, "slurm.conf lacks GresTypes=gpu, so every job can open every GPU", "add gpu to GresTypes"}
-	}
-	known := gres.gpus
-	if len(gres.files) == 0 && gres.detects {
-		known = cmp.Or(len(inventory.Cards), count)
-	} else {
-		for _, card := range inventory.Select(true) {
-			if !gres.lists(card) {
-				return &GRESError{gres.Source, fmt.Sprintf("gres.conf does not list %s, so every job can open it", card.Path()),
-					fmt.Sprintf("add \"NodeName=%s Name=gpu File=%s\" and count it in Gres=; or, if Slurm is not to have it, put %q in gpus.unmanaged", n.Name, card.Path(), card.Bus)}
-			}
+	detected := g.detect(inventory)
+	for _, card := range inventory.Select(true) {
+		if err := g.checkCard(n, card, detected); err != nil {
+			return err
 		}
-	}
-	switch {
-	case n.gres.Line != 0 && count < known: // slurmd forgets the files beyond the node's count
-		return &GRESError{n.gres.Source, fmt.Sprintf("slurm.conf gives node %s only %d of its %d GPUs, so every job can open the rest", n.Name, count, known),
-			fmt.Sprintf("set Gres=gpu:%d for it", known)}
-	case len(inventory.Cards) == 0 && count > known && !gres.detects:
-		return &GRESError{gres.Source, fmt.Sprintf("gres.conf has files for only %d of node %s's %d GPUs, so every job can open the rest", known, n.Name, count),
-			fmt.Sprintf("list them all, as in \"NodeName=%s Name=gpu File=/dev/nvidia[0-%d]\", or set AutoDetect=nvml", n.Name, count-1)}
 	}
 	return nil
 }
 
-func (g nodeGRES) lists(card gpu.Card) bool {
-	return slices.ContainsFunc(g.files, func(file string) bool {
-		device, _ := gpu.DeviceAt(file)
-		return file == card.Path() || device == card.Device
-	})
-}
-
-var gresSockets = regexp.MustCompile(`\([^)]*\)`)
-
-// gpuCount adds up the GPUs in a value such as "gpu:a100:2,gpu:t4,mps:200".
-func gpuCount(gres string) (total int) {
-	for item := range strings.SplitSeq(gresSockets.ReplaceAllString(gres, ""), ",") {
-		if fields := strings.Split(item, ":"); strings.EqualFold(fields[0], "gpu") {
-			count, err := strconv.Atoi(fields[len(fields)-1])
-			if err != nil {
-				count = 1
-			}
-			total += count
+// known is what a slurmd that reads these files knows.
+func (g GRES) known(n *Node, inventory gpu.Inventory) knownGPUs {
+	known, detected := knownGPUs{}, g.detect(inventory)
+	for _, card := range inventory.Cards {
+		if err := g.checkCard(n, card, detected); !errors.Is(err, ErrCannotTell) {
+			known[card.Device.String()] = err == nil
 		}
 	}
-	return total
+	return known
+}
+
+func (g GRES) checkTypes() error {
+	if g.types.Lists("gpu") {
+		return nil
+	}
+	return &GRESError{
+		g.types.Source, "slurm.conf lacks GresTypes=gpu, so every job can open every GPU", "add gpu to GresTypes",
+	}
+}
+
+func (g GRES) checkFiles(n *Node) error {
+	gres, count := g.of(n.Name), n.GPUs()
+	// Where the cards are not known, a line for all nodes says nothing of one that is given none.
+	if count == 0 && !slices.ContainsFunc(g.byNode[n.Name], func(r record) bool { return r.Source == gres.Source }) {
+		return nil
+	}
+	switch err, listed := g.checkTypes(), len(gres.gpus); {
+	case err != nil:
+		return err
+	case n.gres.File != "" && count < listed:
+		return n.tooFew(listed)
+	case count > listed && !gres.detects:
+		return &GRESError{
+			gres.Source,
+			fmt.Sprintf("gres.conf has files for only %d of node %s's %d GPUs, so every job can open the rest",
+				listed, n.Name, count),
+			fmt.Sprintf("list them all, as in \"NodeName=%s Name=gpu File=/dev/nvidia[0-%d]\", or set AutoDetect=nvml",
+				n.Name, count-1),
+		}
+	}
+	return nil
+}
+
+// tooFew is for a Gres= below what the node has: slurmd forgets the GPUs beyond its count.
+func (n *Node) tooFew(has int) *GRESError {
+	giver := "slurm.conf"
+	if n.slurmd.dynamic {
+		giver = dynamicSource
+	}
+	items := slices.DeleteFunc(strings.Split(gresSockets.ReplaceAllString(n.gres.Value, ""), ","),
+		func(item string) bool { return item == "" || gpuCounts(item) != nil })
+	return &GRESError{
+		n.gres.Source,
+		fmt.Sprintf("%s gives node %s only %d of its %d GPUs, so every job can open the rest",
+			giver, n.Name, n.GPUs(), has),
+		fmt.Sprintf("set Gres=%.200s for it", strings.Join(slices.Insert(items, 0, fmt.Sprint("gpu:", has)), ",")),
+	}
+}
+
+// checkCard makes sure that slurmd knows a card, whichever of its candidates the node is.
+func (g GRES) checkCard(n *Node, card gpu.Card, detected []detectedGPU) error {
+	if err := g.checkTypes(); err != nil {
+		return err
+	}
+	candidates := n.candidates()
+	var flaws []error
+	for _, candidate := range candidates {
+		if err := g.checkCardOf(candidate, card, detected); err != nil {
+			flaws = append(flaws, err)
+		}
+	}
+	switch {
+	case len(candidates) > 0 && len(flaws) == 0:
+		return nil
+	case len(candidates) > 0 && len(flaws) == len(candidates):
+		return flaws[0]
+	}
+	return fmt.Errorf(`%w: "slurmd -F" does not show which FUTURE node it is; set slurm.node_name`, ErrCannotTell)
+}
+
+func (g GRES) checkCardOf(n *Node, card gpu.Card, detected []detectedGPU) error {
+	gres, wanted := g.of(n.Name), gpuCounts(n.gres.Value)
+	if n.slurmd.dynamic && wanted == nil && gres.files == nil && !gres.detectsNot {
+		return fmt.Errorf(`%w: only some versions find a dynamic node's GPUs by themselves; `+
+			`give slurmd --conf Gres=gpu:COUNT`, ErrCannotTell)
+	}
+	if !gres.detects {
+		detected = nil
+	}
+	has := max(len(gres.gpus), len(detected))
+	if n.gres.File == "" { // the node is in no file, so that gres.conf is all there is to go by
+		wanted = []gpuCount{{count: cmp.Or(len(gres.gpus), has)}}
+	}
+	switch {
+	case merge(wanted, gres.gpus, detected).has(card):
+		return nil
+	case !namesCard(gres.files, card) && (!gres.detects || gres.files != nil && n.GPUs() >= len(gres.gpus)):
+		return &GRESError{
+			gres.Source, fmt.Sprintf("gres.conf does not list %s, so every job can open it", card.Path()),
+			fmt.Sprintf("add \"NodeName=%s Name=gpu File=%s\" and count it in Gres=; "+
+				"or, if Slurm is not to have it, put %q in gpus.unmanaged", n.Name, card.Path(), card.Bus),
+		}
+	case n.GPUs() < has && !slices.ContainsFunc(wanted, gpuCount.isTyped):
+		return n.tooFew(has)
+	}
+	return &GRESError{
+		n.gres.Source,
+		fmt.Sprintf("Gres=%.80s of node %s leaves out %s (%s), so every job can open it",
+			n.gres.Value, n.Name, card.Path(), card.Model),
+		fmt.Sprintf("count it in Gres= under its own type, or each of its MIG instances under theirs; "+
+			"or, if Slurm is not to have it, put %q in gpus.unmanaged", card.Bus),
+	}
 }

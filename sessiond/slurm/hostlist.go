@@ -11,7 +11,8 @@ import (
 
 const (
 	maxHosts  = 1 << 17
-	maxRanges = 8 // in one name
+	maxRanges = 8   // in one name
+	maxName   = 255 // bytes, of a name that a range repeats
 )
 
 var hostlistItem = regexp.MustCompile(`(?:[^,\s\[]|\[[^\]]*\]?)+`)
@@ -63,7 +64,11 @@ func expandItem(item string, limit int) ([]string, error) {
 		}
 		for n := first; n <= last; n++ {
 			for _, suffix := range suffixes {
-				names = append(names, fmt.Sprintf("%s%0*d%s", prefix, len(from), n, suffix))
+				name := fmt.Sprintf("%s%0*d%s", prefix, len(from), n, suffix)
+				if len(name) > maxName {
+					return nil, fmt.Errorf("a name is longer than %d bytes", maxName)
+				}
+				names = append(names, name)
 			}
 		}
 	}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
@@ -22,6 +24,9 @@ var (
 // It may not be able to tell which, and then returns 0.
 func JobOf(pid int, place process.Place) (id api.JobID, inJob bool) {
 	id, inJob = jobOfPlace(place)
+	if id == 0 && inJob {
+		id = jobOfStepds(place.Unit)
+	}
 	if id != 0 {
 		return id, true
 	}
@@ -30,11 +35,35 @@ func JobOf(pid int, place process.Place) (id api.JobID, inJob bool) {
 			continue
 		}
 		if uid, _, err := process.UIDs(ancestor); err == nil && uid == 0 { // anyone can run a file of that name
-			title, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", ancestor))
-			return numberIn(stepdTitle, string(title)), true
+			return jobInTitle(ancestor), true
 		}
 	}
 	return 0, inJob
+}
+
+// jobOfStepds asks the stepds of the job that a cgroup is in. From 26.05 its name is a SLUID, not the job's number.
+func jobOfStepds(cgroup string) api.JobID {
+	job, _, inStep := strings.Cut(cgroup, "/step_")
+	if !inStep {
+		return 0
+	}
+	steps, _ := os.ReadDir(filepath.Join(process.CgroupRoot, job)) // the job may have ended
+	for _, step := range steps {
+		pids, _ := os.ReadFile(filepath.Join(process.CgroupRoot, job, step.Name(), "slurm/cgroup.procs"))
+		for text := range strings.FieldsSeq(string(pids)) {
+			pid, _ := strconv.Atoi(text)
+			if id := jobInTitle(pid); id != 0 {
+				return id
+			}
+		}
+	}
+	return 0
+}
+
+// jobInTitle returns the job that a stepd shows as its command line, or 0.
+func jobInTitle(stepdPID int) api.JobID {
+	title, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", stepdPID))
+	return numberIn(stepdTitle, string(title))
 }
 
 // InJobCgroup reports whether a process is in a cgroup of Slurm's. Unlike JobOf, it is false once sudo or su has moved the process.

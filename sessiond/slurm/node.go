@@ -3,104 +3,133 @@ package slurm
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
-)
 
-// confPaths are searched as Slurm's own clients do: a local file comes before the configless cache.
-var confPaths = []string{
-	"/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf",
-}
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
 
 // ErrNotConfigured means that this machine has no slurm.conf.
 var ErrNotConfigured = errors.New("no slurm.conf was found; if it is not in " + confPaths[0] + ", set slurm.config in the policy")
 
-// Node is a machine as Slurm's configuration describes it.
+// Node is a machine as Slurm's configuration and its slurmd's arguments describe it.
 type Node struct {
-	Conf     Conf
-	Name     string
-	named    bool // by the admin, so other nodes' sockets may share the spool directory
-	host     string
-	gres     Setting // of its NodeName line or the defaults; it has no line for a dynamic node
-	spoolDir string
+	Conf      Conf
+	Name      string
+	named     bool // by the admin, so other nodes' sockets may share the spool directory
+	host      string
+	gres      Setting // of its NodeName line, the defaults or slurmd's --conf; it has no file if none of them is known
+	future    bool
+	features  string
+	spoolDirs []string
+
+	slurmd           slurmd
+	others           []string // the nodes of the other slurmds on this machine
+	gresConf         GRES
+	confErr, gresErr error
+	record           gresRecord
 }
 
-// Installed reports whether this machine has a slurmd, and a configuration for it. A path that is given must be one.
-func Installed(confPath string) bool {
-	if confPath != "" {
-		return true
-	}
-	_, pathErr := exec.LookPath("slurmd")
-	hasDaemon := pathErr == nil || slices.ContainsFunc(slurmdFiles, exists)
-	return hasDaemon && slices.ContainsFunc(confPaths, exists)
-}
-
-var slurmdFiles = []string{
-	"/usr/sbin/slurmd", "/etc/systemd/system/slurmd.service", "/usr/lib/systemd/system/slurmd.service", "/usr/local/lib/systemd/system/slurmd.service",
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-// LoadNode reads Slurm's configuration. An empty path or name is worked out.
+// LoadNode reads Slurm's configuration alone; a Tracker also asks what is running. An empty path or name is worked out.
 func LoadNode(path, name string) (*Node, error) {
-	if path == "" {
-		i := slices.IndexFunc(confPaths, exists)
-		if i < 0 {
-			return nil, ErrNotConfigured
-		}
-		path = confPaths[i]
-	}
 	hostname, err := os.Hostname()
 	if err != nil {
 		return nil, err
 	}
-	return loadNode(path, name, hostname)
+	var none slurmd
+	n := none.node(none.findConf(path), name, hostname)
+	if n.confErr != nil {
+		return nil, n.confErr
+	}
+	return n, nil
 }
 
-func loadNode(path, name, hostname string) (*Node, error) {
-	conf, err := readConf(Conf{Path: path}, "")
-	if err != nil {
-		return nil, err
+// node reads the files of this slurmd, and finds its node in them.
+func (d slurmd) node(path, name, hostname string) *Node {
+	conf, err := Conf{}, ErrNotConfigured
+	if path != "" {
+		conf, err = readConf(Conf{Path: path}, "")
 	}
 	short, _, _ := strings.Cut(hostname, ".")
-	n := Node{Conf: conf, Name: cmp.Or(name, short), host: short}
-	// slurmd tries these in this order.
-search:
-	for _, candidate := range []string{short, hostname, "localhost"} {
-		for listed := range conf.Nodes {
-			if listed.Name == name || name == "" && listed.host == candidate {
-				n = listed
-				break search
+	wanted := cmp.Or(name, d.nodeName)
+	n, listed := conf.findNode(wanted, short, hostname)
+	if !listed || d.dynamic || d.future {
+		n = Node{Conf: conf, Name: cmp.Or(wanted, short), host: short}
+	}
+	if d.dynamic {
+		n.gres = Setting{Source: api.Source{File: dynamicSource}, Key: "gres"}
+		for _, pair := range keyValue.FindAllStringSubmatch(d.dynamicConf, -1) {
+			if strings.EqualFold(pair[1], "gres") {
+				n.gres.Value = pair[2] + pair[3]
 			}
 		}
 	}
-	n.named = name != ""
-	n.spoolDir = strings.NewReplacer("%n", n.Name, "%h", n.host).Replace(cmp.Or(conf.Get("slurmdspooldir").Value, "/var/spool/slurmd"))
-	return &n, nil
+	n.slurmd, n.named, n.confErr = d, name != "", err
+	if err == nil {
+		n.gresConf, n.gresErr = conf.GRES()
+	}
+	spoolDir := cmp.Or(conf.Get("slurmdspooldir").Value, "/var/spool/slurmd")
+	n.spoolDirs = []string{filepath.Clean(strings.NewReplacer("%n", n.Name, "%h", n.host).Replace(spoolDir))}
+	return &n
 }
+
+// dynamicSource stands for the file of a dynamic node's Gres=, which is in none.
+const dynamicSource = "slurmd --conf"
+
+// findNode returns the node with a name, or else that of the host.
+func (c Conf) findNode(name, short, hostname string) (Node, bool) {
+	for _, host := range []string{short, hostname, "localhost"} { // slurmd tries these in this order
+		for listed := range c.Nodes {
+			if listed.Name == name || name == "" && listed.host == host {
+				return listed, true
+			}
+		}
+	}
+	return Node{}, false
+}
+
+// candidates are the nodes that this one may be. For "slurmd -F" the controller picks one of several.
+func (n *Node) candidates() (nodes []*Node) {
+	if !n.slurmd.future {
+		return []*Node{n}
+	}
+	for listed := range n.Conf.Nodes {
+		if listed.Name == n.Name && listed.future {
+			return []*Node{&listed}
+		}
+		if listed.future && (n.slurmd.feature == "" || listsAny(listed.features, strings.ToLower(n.slurmd.feature))) {
+			nodes = append(nodes, &listed)
+		}
+	}
+	return nodes
+}
+
+// ConfErr is why Conf is not what the node's slurmd reads. Only a Tracker returns such a node.
+func (n *Node) ConfErr() error { return n.confErr }
 
 // Nodes yields the nodes that slurm.conf lists.
 func (c Conf) Nodes(yield func(Node) bool) {
-	var defaultGRES string
+	defaults := map[string]string{}
 	for _, r := range c.records {
-		gres, set := r.values["gres"]
-		if !set {
-			gres = defaultGRES
+		if r.first != "nodename" {
+			continue
 		}
-		switch {
-		case r.first != "nodename":
+		if strings.EqualFold(r.values["nodename"], "default") {
+			maps.Copy(defaults, r.values)
 			continue
-		case strings.EqualFold(r.values["nodename"], "default"):
-			defaultGRES = gres
-			continue
+		}
+		get := func(key string) string {
+			if value, set := r.values[key]; set {
+				return value
+			}
+			return defaults[key]
 		}
 		for i, name := range r.nodes {
-			n := Node{Conf: c, Name: name, host: name, gres: Setting{r.Source, "gres", gres}}
+			n := Node{Conf: c, Name: name, host: name, gres: Setting{r.Source, "gres", get("gres")}}
+			n.future, n.features = strings.EqualFold(get("state"), "future"), cmp.Or(get("features"), get("feature"))
 			if len(r.hosts) > 0 {
 				n.host = r.hosts[min(i, len(r.hosts)-1)]
 			}
@@ -112,7 +141,12 @@ func (c Conf) Nodes(yield func(Node) bool) {
 }
 
 // GPUs is how many slurm.conf gives the node.
-func (n *Node) GPUs() int { return gpuCount(n.gres.Value) }
+func (n *Node) GPUs() (total int) {
+	for _, wanted := range gpuCounts(n.gres.Value) {
+		total += wanted.count
+	}
+	return total
+}
 
 // HasExternSteps reports whether jobs get the step that logins are adopted into.
 func (c Conf) HasExternSteps() bool { return c.Get("prologflags").Lists("contain", "x11", "runinjob") }

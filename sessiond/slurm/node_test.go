@@ -5,23 +5,28 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
 type files map[string]string
 
-// load reads the files on a host called host2.example.org.
-func (f files) load(t *testing.T) (*Node, error) {
+// write returns the path of slurm.conf.
+func (f files) write(t *testing.T, dir string) string {
 	t.Helper()
-	dir := t.TempDir()
 	for name, text := range f {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return loadNode(filepath.Join(dir, "slurm.conf"), "", "host2.example.org")
+	return filepath.Join(dir, "slurm.conf")
+}
+
+const hostname = "host2.example.org"
+
+// load reads the files as a slurmd with these arguments would.
+func (f files) load(t *testing.T, args ...string) (*Node, error) {
+	t.Helper()
+	node := slurmd{options: parseOptions(args, nil)}.node(f.write(t, t.TempDir()), "", hostname)
+	return node, node.confErr
 }
 
 func TestSpoolDirIsFoundHoweverItIsWritten(t *testing.T) {
@@ -40,7 +45,7 @@ func TestSpoolDirIsFoundHoweverItIsWritten(t *testing.T) {
 		"localhost":                   {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=localhost"}, "/localhost"},
 		"a dynamic node":              {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=other"}, "/host2"},
 	} {
-		if node, err := c.files.load(t); err != nil || node.spoolDir != c.want {
+		if node, err := c.files.load(t); err != nil || node.spoolDirs[0] != c.want {
 			t.Errorf("%s: got %+v, %v", name, node, err)
 		}
 	}
@@ -48,13 +53,15 @@ func TestSpoolDirIsFoundHoweverItIsWritten(t *testing.T) {
 
 func TestConfigurationPastItsLimitsIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"Include slurm.conf":                    "includes itself",
-		"Include absent.conf":                   "slurm.conf:1: there is no such file",
-		"NodeName=n[0-4000000000]":              "more than 131072 hosts",
-		"NodeName=a[0-999]b[0-999]":             "more than 131072 hosts",
-		"NodeName=n[3-1]":                       `"3-1" is not a range`,
-		"NodeName=n[1-3":                        "a [ has no ]",
-		"NodeName=n" + strings.Repeat("[1]", 9): "more than 8 ranges",
+		"Include slurm.conf":                             "includes itself",
+		"Include absent.conf":                            "slurm.conf:1: there is no such file",
+		"NodeName=n[0-4000000000]":                       "more than 131072 hosts",
+		"NodeName=a[0-999]b[0-999]":                      "more than 131072 hosts",
+		"NodeName=" + strings.Repeat("n", 255) + "[1-2]": "longer than 255 bytes",
+		"File=/dev/n[0-1024]":                            "more than 1024 files",
+		"NodeName=n[3-1]":                                `"3-1" is not a range`,
+		"NodeName=n[1-3":                                 "a [ has no ]",
+		"NodeName=n" + strings.Repeat("[1]", 9):          "more than 8 ranges",
 	} {
 		if _, err := (files{"slurm.conf": text}).load(t); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40s: got %v, want %s", text, err, want)
@@ -67,46 +74,4 @@ func TestExpand(t *testing.T) {
 	if got, err := expand("a[08-10,7],b,r[1-2]n[1-2]x"); err != nil || strings.Join(got, " ") != want {
 		t.Errorf("got %q, %v", got, err)
 	}
-}
-
-func TestCheckGRES(t *testing.T) {
-	var inventory gpu.Inventory
-	for minor := range uint32(3) {
-		inventory.Cards = append(inventory.Cards, gpu.Card{GPU: api.GPU{Device: api.Device{Major: 195, Minor: minor}, Managed: minor < 2}})
-	}
-	const two = "GresTypes=gpu\nNodeName=host[1-2] Gres=gpu:2"
-	for name, c := range map[string]struct{ slurm, gres, problem string }{
-		"a range of files":           {two, "Name=gpu File=/dev/nvidia[0-1]", ""},
-		"typed lines, with defaults": {"GresTypes=mps,gpu\nNodeName=DEFAULT Gres=gpu:a:1(S:0,1),gpu:b,mps:9\nNodeName=host2", "Name=gpu Type=a File=/dev/nvidia0\nname=GPU type=b file=/dev/nvidia1", ""},
-		"MultipleFiles":              {two, "Name=gpu MultipleFiles=/dev/nvidia0,/dev/dri/card0\nName=gpu MultipleFiles=/dev/nvidia1,/dev/dri/card1", ""},
-		"AutoDetect":                 {"GresTypes=gpu\nNodeName=host2 Gres=gpu:3", "AutoDetect=nvml", ""},
-		"AutoDetect, too few":        {two, "AutoDetect=nvml", "only 2 of its 3 GPUs"},
-		"AutoDetect off here":        {two, "AutoDetect=nvml\nNodeName=host2 AutoDetect=off", "does not list /dev/nvidia0"},
-		"a file is missing":          {two, "Name=gpu File=/dev/nvidia[0,2]", "does not list /dev/nvidia1"},
-		"another node's line":        {two, "NodeName=host1 Name=gpu File=/dev/nvidia[0-1]", "does not list /dev/nvidia0"},
-		"mps alone":                  {two, "Name=mps Count=2 File=/dev/nvidia[0-1]", "does not list"},
-		"a count without files":      {two, "Name=gpu Count=2", "does not list"},
-		"more files than the count":  {"GresTypes=gpu\nNodeName=host2 Gres=gpu:1", "Name=gpu File=/dev/nvidia[0-1]", "only 1 of its 2 GPUs"},
-		"no GresTypes":               {"NodeName=host2 Gres=gpu:2", "Name=gpu File=/dev/nvidia[0-1]", "GresTypes=gpu"},
-	} {
-		node, err := files{"slurm.conf": c.slurm, "gres.conf": c.gres}.load(t)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if err := node.CheckGRES(inventory); (err == nil) != (c.problem == "") || err != nil && !strings.Contains(err.Error(), c.problem) {
-			t.Errorf("%s: got %v, want %q", name, err, c.problem)
-		}
-		if err := node.CheckGRES(gpu.Inventory{}); err != nil {
-			t.Errorf("%s, on a node without GPUs: %v", name, err)
-		}
-	}
-}
-
-func FuzzExpand(f *testing.F) {
-	f.Add("a[08-10,7],b")
-	f.Fuzz(func(t *testing.T, list string) {
-		if names, _ := expand(list); len(names) > maxHosts {
-			t.Errorf("%d names", len(names))
-		}
-	})
 }

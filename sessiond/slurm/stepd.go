@@ -9,6 +9,8 @@ import (
 	"net"
 	"os"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -97,14 +99,17 @@ func (s *stepd) readInt() (n int32, err error) {
 	return n, explain(err)
 }
 
-var errSilent = errors.New("its slurmstepd does not answer")
+var (
+	errSilent = errors.New("its slurmstepd does not answer")
+	errEnding = errors.New("it is ending")
+)
 
 func explain(err error) error {
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return errSilent
 	case errors.Is(err, io.EOF), errors.Is(err, unix.ECONNRESET), errors.Is(err, unix.EPIPE):
-		return errors.New("it is ending") // since 24.11, an ending step hangs up
+		return errEnding // since 24.11, an ending step hangs up
 	}
 	return err
 }
@@ -143,8 +148,12 @@ func (s *stepd) x11() ([]string, error) {
 	if _, err := io.ReadFull(s.conn, path); err != nil || display == 0 {
 		return nil, explain(err)
 	}
+	authority, _, _ := strings.Cut(string(path), "\x00")
+	if display < 0 || !utf8.ValidString(authority) || strings.ContainsFunc(authority, unicode.IsControl) {
+		return nil, fmt.Errorf("its slurmstepd sent a bad X11 display (%d) or file (%.80q)", display, authority)
+	}
 	env := []string{fmt.Sprintf("DISPLAY=localhost:%d.0", display)}
-	if authority, _, _ := strings.Cut(string(path), "\x00"); authority != "" {
+	if authority != "" {
 		env = append(env, "XAUTHORITY="+authority)
 	}
 	return env, nil

@@ -2,6 +2,7 @@ package why
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,9 +31,17 @@ func (f Facts) puzzles() []api.Puzzle {
 	for _, b := range f.Bookings {
 		add("not-yet", notYet(b))
 	}
+	for _, id := range slices.Sorted(maps.Keys(f.Obstacles)) {
+		if text := f.Obstacles[id]; !f.Exempt && (f.AboutUser || !f.inJob() || f.Subject.Job != id) {
+			add("not-joinable", strings.ToUpper(text[:1])+text[1:])
+		}
+	}
 	if f.AboutUser {
 		for _, job := range f.Jobs {
-			add("job", fmt.Sprintf("Job %d is %s, with %s for the logins that have joined it.", job.ID, job.State, job.GPUs.Phrase()))
+			if f.Obstacles[job.ID] == "" {
+				add("job", fmt.Sprintf("Job %d is %s, with %s for the logins that have joined it.",
+					job.ID, job.State, job.GPUs.Phrase()))
+			}
 		}
 		return puzzles
 	}

@@ -33,6 +33,8 @@ type Facts struct {
 	Jobs     []Job // newest first
 	Bookings []api.Booking
 	Kills    []api.Kill // oldest first
+	// Obstacles says why, for each job that cannot be joined.
+	Obstacles map[api.JobID]string
 
 	Subject     *Subject // nil for a user who is not logged in
 	AboutUser   bool     // Subject only stands for their logins
@@ -93,7 +95,11 @@ func (f Facts) inJob() bool { return f.Subject != nil && slurm.InJobCgroup(f.Sub
 // rule returns what decides, and the managed GPUs that it gives. Those are nil where it is not ours to say.
 func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
 	if f.inJob() {
-		return api.RuleJob, fmt.Sprintf("it is in job %d, and Slurm's filter gives it that job's GPUs", f.Subject.Job), nil
+		job := "a job"
+		if f.Subject.Job != 0 {
+			job = "job " + f.Subject.Job.String()
+		}
+		return api.RuleJob, "it is in " + job + ", and Slurm's filter gives it that job's GPUs", nil
 	}
 	if !f.Policy.Enforce && f.Run == 0 {
 		return api.RuleNone, "the policy has enforce = false, so gpu-sessiond closes nothing", nil
@@ -153,7 +159,9 @@ func (f Facts) managed() api.Indexes {
 
 // gpuJob returns the job whose GPUs the user is most likely after.
 func (f Facts) gpuJob() (Job, bool) {
-	jobs := slices.DeleteFunc(slices.Clone(f.Jobs), func(job Job) bool { return job.State != api.Running || len(job.GPUs) == 0 })
+	jobs := slices.DeleteFunc(slices.Clone(f.Jobs), func(job Job) bool {
+		return job.State != api.Running || len(job.GPUs) == 0 || f.Obstacles[job.ID] != ""
+	})
 	if len(jobs) == 0 {
 		return Job{}, false
 	}
@@ -174,6 +182,8 @@ func (f Facts) command() string {
 		return "sessiond book"
 	case hasJob:
 		return "sessiond attach " + job.ID.String()
+	case len(f.Obstacles) > 0 && !f.inJob():
+		return "" // each obstacle says what to do; another job is not it
 	}
 	return "srun --gres=gpu:1 --pty bash"
 }

@@ -1,0 +1,67 @@
+package slurm
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+)
+
+// recordFile lets the record outlive the daemon, and lets doctor read it.
+const recordFile = "/run/sessiond/gres.json"
+
+// knownGPUs says of each GPU, by its device number, whether a slurmd knows it. Of one that is left out, it cannot tell.
+type knownGPUs map[string]bool
+
+// gresRecord is what the files said when slurmd read them, which is lost once they are edited. It stands in for
+// a job's device filter where there is no job, and on cgroup v1, which does not show its denials.
+type gresRecord struct {
+	Slurmd string               `json:"slurmd"`
+	Known  knownGPUs            `json:"known"`
+	Jobs   map[string]knownGPUs `json:"jobs"` // what was known when each started, perhaps to an earlier slurmd
+}
+
+// recordKey has the time, since a requeued job keeps its number.
+func (j Job) recordKey() string { return fmt.Sprintf("%d@%d", j.ID, j.Started.UnixNano()) }
+
+func (t *Tracker) updateRecord(n *Node, inventory gpu.Inventory) gresRecord {
+	if t.record == nil {
+		saved, _ := api.ReadDocument[gresRecord](recordFile) // without it, less can be told
+		t.record = &saved
+	}
+	next := t.record.advance(n, inventory)
+	if text := api.Encode(next); !t.ReadOnly && text != api.Encode(*t.record) {
+		_ = durable.Replace(recordFile, []byte(text), 0o644) // it stays in memory, and a lost record opens nothing
+	}
+	*t.record = next
+	return next
+}
+
+func (r gresRecord) advance(n *Node, inventory gpu.Inventory) gresRecord {
+	next := gresRecord{Slurmd: n.slurmd.identity(), Jobs: map[string]knownGPUs{}}
+	switch {
+	case n.asLoaded():
+		next.Known = n.gresConf.known(n, inventory)
+	case r.Slurmd != next.Slurmd || n.slurmd.pid == 0:
+	case n.confErr != nil || n.gresErr != nil:
+		next.Known = r.Known
+	default: // "scontrol reconfigure" may have had the same process read them again
+		now := n.gresConf.known(n, inventory)
+		next.Known = maps.Clone(r.Known)
+		maps.DeleteFunc(next.Known, func(device string, known bool) bool { return known && !now[device] })
+	}
+	jobs, err := n.sockets()
+	if err != nil {
+		next.Jobs = r.Jobs
+	}
+	for _, job := range jobs {
+		if known, seen := r.Jobs[job.recordKey()]; seen {
+			next.Jobs[job.recordKey()] = known
+		} else if len(next.Known) > 0 && n.Started(job) {
+			next.Jobs[job.recordKey()] = next.Known
+		}
+	}
+	return next
+}
