@@ -163,7 +163,8 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 		{edit("slurm.conf", "use_interactive_step", "test_exec"), "24.11", "", "slurm-salloc warn slurm.conf:6"},
 		{edit("slurm.conf", "TaskProlog", "#"), "24.11", "", "slurm-task-prolog warn slurm.conf"},
 		{edit("slurm.conf", "sessiond/task-prolog", "ours"), "24.11", "", "slurm-task-prolog unknown slurm.conf:7"},
-		{nil, "slurm 26.05.1", "", "slurm-version warn"},
+		{nil, "slurm 26.05.1", "", ""},
+		{nil, "slurm 26.11.0", "", "slurm-version warn"},
 	} {
 		if report, err := soundSlurm.with(c.changes).examine(t, c.version, c.node); err != nil || summary(report.Findings) != c.want {
 			t.Errorf("%q: got %q, %v, want %q", c.changes, summary(report.Findings), err, c.want)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"slices"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/trial"
 )
 
@@ -60,6 +58,8 @@ func Examine(ctx context.Context, user string) Report {
 	}
 	if m.policy.Authority() == policy.ModeSlurm {
 		checks = append(checks, m.slurmChecks(ctx)...)
+	} else {
+		checks = append(checks, check{"no-slurm", "no slurmd hands out the GPUs too", checkNoSlurm})
 	}
 	return run(checks)
 }
@@ -86,23 +86,6 @@ func Systemd(ctx context.Context) Report {
 func ExternSteps(ctx context.Context, p policy.Policy) Report {
 	checks := machine{root: os.DirFS("/"), policy: p}.slurmChecks(ctx)
 	return run(slices.DeleteFunc(checks, func(c check) bool { return c.name != "slurm-contain" }))
-}
-
-func (m machine) slurmChecks(ctx context.Context) []check {
-	node, err := slurm.LoadNode(m.policy.Slurm.Config, m.policy.Slurm.NodeName)
-	if err != nil {
-		return []check{{"slurm-conf", "", func() []Finding {
-			if errors.Is(err, fs.ErrPermission) {
-				return unknown(err)
-			}
-			return found(Fail, api.Source{}, "mend it; until then no login joins a job", "%v", err)
-		}}}
-	}
-	version, _ := exec.CommandContext(ctx, "slurmd", "-V").Output()
-	if version == nil { // it is on root's PATH alone
-		version, _ = exec.CommandContext(ctx, "scontrol", "-V").Output()
-	}
-	return cluster{conf: node.Conf, nodes: []slurm.Node{*node}, version: ParseVersion(string(version)), inventory: m.inventory, root: m.root}.checks()
 }
 
 func (m machine) checkPolicy(loadErr error) (findings []Finding) {
@@ -185,12 +168,16 @@ func judgeSystemd(version Version, mode cgroups.CGMode) []Finding {
 	case mode == cgroups.Unavailable:
 		return found(Fail, api.Source{}, toV2, "/sys/fs/cgroup is not mounted, so nothing can be filtered")
 	case mode == cgroups.Unified && version.before(240):
-		return found(Fail, api.Source{}, "upgrade it, or boot with systemd.unified_cgroup_hierarchy=0", "systemd %d filters no devices on cgroup v2", version[0])
+		return found(Fail, api.Source{},
+			"upgrade systemd to 240 or later, or boot with systemd.unified_cgroup_hierarchy=0",
+			"systemd %d filters no devices on cgroup v2", version[0])
 	case version.before(240): // it looks for the node that a rule names, and few drivers make one in /dev/char
-		return found(Warn, api.Source{}, "upgrade it",
+		return found(Warn, api.Source{}, "upgrade systemd to 240 or later",
 			"systemd %d opens a booked or unmanaged GPU only if /dev/char has a link to it", version[0])
 	case mode == cgroups.Unified && version.before(250):
-		return found(Warn, api.Source{}, `upgrade it, or set strays.action = "kill" for what slips through`, "systemd %d opens every GPU for a moment at each daemon-reload", version[0])
+		return found(Warn, api.Source{},
+			`upgrade systemd to 250 or later, or set strays.action = "kill" for what slips through`,
+			"systemd %d opens every GPU for a moment at each daemon-reload", version[0])
 	case mode == cgroups.Hybrid:
 		return found(Warn, api.Source{}, toV2, "gpu-sessiond has not been tested on hybrid cgroups")
 	}

@@ -17,11 +17,10 @@ import (
 
 // cluster is a Slurm configuration, and what is known of the machine that it is for.
 type cluster struct {
-	conf      slurm.Conf
-	nodes     []slurm.Node
-	version   Version
-	inventory gpu.Inventory
-	root      fs.FS // nil where the configuration is all there is
+	conf    slurm.Conf
+	nodes   []slurm.Node
+	version Version
+	root    fs.FS // nil where the configuration is all there is
 }
 
 // ExamineSlurm checks a configuration alone, for one node or else for all. It fails if that cannot be read.
@@ -42,16 +41,16 @@ func ExamineSlurm(path string, version Version, node string) (Report, error) {
 	if c.nodes == nil && conf.Get("ClusterName").Line+conf.Get("SlurmctldHost").Line+conf.Get("ControlMachine").Line == 0 {
 		return Report{}, fmt.Errorf("%s names no cluster, controller or node; give the path of a slurm.conf", path)
 	}
-	return run(c.checks()), nil
+	return run(c.checks(check{"slurm-gres", "", c.checkGRES})), nil
 }
 
-func (c cluster) checks() []check {
+func (c cluster) checks(gres check) []check {
 	return []check{
 		{"slurm-contain", "jobs have an extern step for logins to join", c.checkContain},
 		{"slurm-proctrack", "Slurm tracks jobs by cgroup", c.checkProctrack},
 		{"slurm-task-plugin", "task/cgroup is among the task plugins", c.checkTaskPlugin},
 		{"slurm-constrain-devices", "Slurm keeps each job to its own GPUs", c.checkConstrainDevices},
-		{"slurm-gres", "GRES covers the GPUs", c.checkGRES},
+		gres,
 		{"slurm-mps", "MPS does not close the GPUs to jobs", c.checkMPS},
 		{"slurm-salloc", "salloc's shell runs in its job", c.checkSalloc},
 		{"slurm-task-prolog", "the task prolog hides the GPUs from jobs that have none", c.checkTaskProlog},
@@ -59,18 +58,34 @@ func (c cluster) checks() []check {
 	}
 }
 
+// conflicts has the keys whose value is a list, each with the words that Slurm rejects beside the one that is advised.
+var conflicts = map[string][]string{
+	"PrologFlags": {"nohold"}, "TaskPlugin": {"task/none", "none"}, "LaunchParameters": nil,
+}
+
+// withWord is the value that adds a word to a setting, and keeps what can stay.
+func withWord(setting slurm.Setting, key, word string) string {
+	rejected, isList := conflicts[key]
+	if !isList {
+		return word
+	}
+	kept := slices.DeleteFunc(strings.Split(setting.Value, ","), func(old string) bool {
+		return old == "" || strings.EqualFold(old, word) || slices.Contains(rejected, strings.ToLower(old))
+	})
+	return strings.Join(append(kept, word), ",")
+}
+
 // lacks is the finding for a setting that should list a word. Where the key is not set, it looks for a misspelling of it.
 func lacks(conf slurm.Conf, result Result, key, word, harm string) []Finding {
-	setting, wanted := conf.Get(key), word
-	if setting.Value != "" && (key == "PrologFlags" || key == "LaunchParameters" || key == "TaskPlugin") && !setting.Lists("task/none", "none") {
-		wanted = setting.Value + "," + word
-	}
+	setting := conf.Get(key)
+	wanted := withWord(setting, key, word)
 	if setting.Line != 0 {
 		return found(result, setting.Source, fmt.Sprintf("set %s=%.200s", key, wanted), "%s=%.80s, so %s", key, setting.Value, harm)
 	}
 	for other := range conf.Settings {
 		if len(other.Key) < 2*len(key) && levenshtein.ComputeDistance(other.Key, strings.ToLower(key)) <= 2 {
-			return found(result, other.Source, fmt.Sprintf("write %s=%s", key, wanted), "%q is a misspelling of %s, so %s", other.Key, key, harm)
+			return found(result, other.Source, fmt.Sprintf("write %s=%.200s", key, withWord(other, key, word)),
+				"%q is a misspelling of %s, so %s", other.Key, key, harm)
 		}
 	}
 	return found(result, setting.Source, fmt.Sprintf("add %s=%s", key, wanted), "%s is not set, so %s", key, harm)
@@ -119,21 +134,25 @@ func unreadable(err error) []Finding {
 	return found(Fail, api.Source{}, "mend it", "%v", err)
 }
 
+// shownFindings is the most that one check reports.
+const shownFindings = 10
+
+// checkGRES goes by the files alone.
 func (c cluster) checkGRES() (findings []Finding) {
 	gres, err := c.conf.GRES()
 	if err != nil {
 		return unreadable(err)
 	}
-	const shown = 10
 	for _, node := range c.nodes {
-		flaw, flawed := errors.AsType[*slurm.GRESError](gres.Check(&node, c.inventory))
+		flaw, flawed := errors.AsType[*slurm.GRESError](gres.Check(&node, gpu.Inventory{}))
 		if flawed && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Source == flaw.Source }) { // once for each line
-			if findings = append(findings, found(Fail, flaw.Source, flaw.Fix, "%s", flaw.Problem)...); len(findings) == shown {
+			findings = append(findings, gresFinding(Fail, "", flaw)...)
+			if len(findings) == shownFindings {
 				break
 			}
 		}
 	}
-	if findings == nil && c.root == nil {
+	if findings == nil {
 		if !slices.ContainsFunc(c.nodes, func(node slurm.Node) bool { return node.GPUs() > 0 }) {
 			return found(Warn, api.Source{File: c.conf.Path}, "if it has any, add Gres=gpu:COUNT to its NodeName line", "no node that was checked is given a GPU, so every job could open all that it has")
 		}
@@ -152,7 +171,8 @@ func (c cluster) checkMPS() []Finding {
 		case c.version == nil:
 			return found(Unknown, at, "give the version with --slurm-version", "gpu and mps are on one file, which closes it to GPU jobs before Slurm 19.05.3")
 		case c.version.before(19, 5, 3):
-			return found(Fail, at, "upgrade Slurm, or remove the mps lines", "gpu and mps are on one file, which this Slurm then closes to GPU jobs")
+			return found(Fail, at, "upgrade to Slurm 19.05.3 or later, or remove the mps lines",
+				"gpu and mps are on one file, which this Slurm then closes to GPU jobs")
 		}
 	}
 	return nil
@@ -205,9 +225,10 @@ func (c cluster) checkVersion() []Finding {
 		return unknown(errNoVersion)
 	case c.version.before(22, 5):
 		return found(Warn, api.Source{}, "upgrade to Slurm 22.05 or later", "joining jobs has never been tried on so old a Slurm; where it fails, logins are confined")
-	case !c.version.before(25):
+	case !c.version.before(26, 6):
 		return found(Warn, api.Source{}, `log in with a job running, and see that "sessiond why" names it`,
-			"this Slurm is newer than 24.11, the newest that was run for real; where joining a job fails, logins are confined")
+			"this Slurm is newer than 26.05, the newest that was run for real; "+
+				"where joining a job fails, logins are confined")
 	}
 	return nil
 }
