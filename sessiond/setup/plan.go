@@ -100,8 +100,8 @@ func (p *plan) readPolicy(context.Context) error {
 		p.text = policy.Text(text)
 		p.policy, err = policy.Parse(policy.File, text)
 	}
-	if err == nil && p.policy.Mode == policy.ModeAuto { // so that it does not change with what is installed later
-		err = set(p, "mode", p.policy.Authority())
+	if err == nil {
+		err = p.chooseMode()
 	}
 	if err == nil && p.Audit != nil {
 		err = set(p, "enforce", !*p.Audit)
