@@ -7,12 +7,13 @@ usage="usage: build.sh DIR SUITE small|full"
 out=${1:?$usage} suite=${2:?$usage} size=${3:?$usage}
 recipe=$(dirname "$0")
 
-packages="systemd-sysv dbus dbus-user-session libpam-systemd login procps iproute2 openssh-server libnss-extrausers
-	slurmd slurmctld slurm-client munge"
+packages="systemd-sysv dbus dbus-user-session libpam-systemd login mount procps iproute2 openssh-server
+	libnss-extrausers slurmd slurmctld slurm-client munge"
 [ "$size" = small ] || packages="$packages apt dbus-broker kmod lsof tzdata openssh-client rsync xauth sudo cron at tmux screen
 	libpam-slurm-adopt libpam-slurm podman crun uidmap rpm slapd ldap-utils"
-# Debian's testing suite has no SSSD.
-[ "$size" = small ] || [ "$suite" = forky ] || packages="$packages sssd-ldap libnss-sss libpam-sss"
+case $size-$suite in
+full-bookworm | full-trixie) packages="$packages sssd-ldap libnss-sss libpam-sss" ;; # forky has none
+esac
 
 # The hooks are quoted for mmdebstrap, which passes the new root as $1.
 # shellcheck disable=SC2016
@@ -24,6 +25,9 @@ if [ "$suite" = bullseye ]; then
 	# Its installer merges /usr, as later suites do by themselves.
 	# shellcheck disable=SC2016
 	set -- --setup-hook='for d in bin sbin lib lib64; do mkdir -p "$1/usr/$d"; ln -s "usr/$d" "$1"; done' "$@"
+	# Its security updates have left the mirrors.
+	# shellcheck disable=SC2016
+	set -- --setup-hook='sed -i /security/d "$1/etc/apt/sources.list"' "$@"
 fi
 # Signatures are checked but not their age, so that a retired suite or a snapshot of a mirror will do.
 mmdebstrap --mode=root --variant=essential --include="$packages" \
