@@ -5,13 +5,15 @@ package main
 #include <stdlib.h>
 
 // The user has seen the stack's messages once, and nobody is there to answer a question.
-static inline int ignore_messages(int count, const struct pam_message **messages, struct pam_response **answers, void *data)
+static inline int ignore_messages(int count, const struct pam_message **messages,
+				  struct pam_response **answers, void *data)
 {
 	*answers = calloc(count, sizeof(**answers));
 	return *answers ? PAM_SUCCESS : PAM_BUF_ERR;
 }
 
-static inline int run_account(const char *service, const char *user, const char *ruser, const char *rhost, const char *tty)
+static inline int run_account(const char *service, const char *user, const char *ruser,
+			      const char *rhost, const char *tty)
 {
 	const struct pam_conv conversation = { ignore_messages, NULL };
 	pam_handle_t *pamh;
@@ -41,7 +43,8 @@ import (
 // admitsWithoutJob reports whether the service's account stack lets this login in when its job check fails.
 // The stack gets none of the login's PAM environment: by now the user may have set that, and pam_exec runs as root.
 func (h handle) admitsWithoutJob(ctx context.Context) bool {
-	items := []string{h.item(C.PAM_SERVICE), h.item(C.PAM_USER), api.NoJobCaller, h.item(C.PAM_RHOST), h.item(C.PAM_TTY)}
+	items := []string{h.item(C.PAM_SERVICE), h.item(C.PAM_USER), api.NoJobCaller, h.item(C.PAM_RHOST),
+		h.item(C.PAM_TTY)}
 	result := make(chan C.int, 1)
 	go func() {
 		// pam_selinux has chosen the user's context for the next exec, in which pam_unix's helper could not run.

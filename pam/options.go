@@ -42,7 +42,8 @@ func parseOptions(args []string) (opts options, complaints []string) {
 			}
 			opts.timeout = timeout
 		default:
-			complaints = append(complaints, fmt.Sprintf("ignoring %q: the options are timeout=5s, debug and %s", arg, api.AskAccount))
+			complaints = append(complaints,
+				fmt.Sprintf("ignoring %q: the options are timeout=5s, debug and %s", arg, api.AskAccount))
 		}
 	}
 	return opts, complaints

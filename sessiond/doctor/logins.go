@@ -101,7 +101,8 @@ func checkJobCheck(root fs.FS) []Finding {
 		return found(Warn, lines[check].Source, "sudo sessiond enable",
 			"%s still decides who gets in", strings.TrimSuffix(lines[check].Module, ".so"))
 	case asks && standIn < 0:
-		return found(Fail, ours.Source, `put pam_slurm_adopt's line back and run "sudo sessiond enable", or remove `+api.AskAccount,
+		return found(Fail, ours.Source,
+			`put pam_slurm_adopt's line back and run "sudo sessiond enable", or remove `+api.AskAccount,
 			"the line that took pam_slurm_adopt's place is gone, so everyone gets in without a job")
 	case !asks && standIn >= 0 && ours.Module != "":
 		return found(Warn, ours.Source, "add "+api.AskAccount+" to that line",

@@ -13,7 +13,8 @@ func FuzzDriversFiles(f *testing.F) {
 	)
 	seed := machine()
 	f.Add(seed["proc/devices"].Data, seed[information].Data, seed[number].Data, "00000000:3B:00.0, 10, 81920, [N/A]\n")
-	f.Add([]byte("195 nvidia\n195 nvidiactl\n"), []byte("Device Minor:\t247\r\nBlacklisted: No"), []byte("226:"), "No devices were found")
+	f.Add([]byte("195 nvidia\n195 nvidiactl\n"), []byte("Device Minor:\t247\r\nBlacklisted: No"), []byte("226:"),
+		"No devices were found")
 	f.Fuzz(func(t *testing.T, devices, info, drm []byte, smi string) {
 		root := machine()
 		root["proc/devices"].Data, root[information].Data, root[number].Data = devices, info, drm
@@ -33,7 +34,8 @@ func FuzzDriversFiles(f *testing.F) {
 		}
 		for _, card := range inventory.Cards {
 			picked, err := inventory.Pick([]string{card.Bus})
-			if err != nil || len(picked) != 1 || picked[0].Device != card.Device || card.UUID != "" && CheckName(card.UUID) != nil {
+			if err != nil || len(picked) != 1 || picked[0].Device != card.Device || card.UUID != "" &&
+				CheckName(card.UUID) != nil {
 				t.Errorf("%+v is picked as %+v, %v", card, picked, err)
 			}
 		}

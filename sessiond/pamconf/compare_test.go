@@ -22,7 +22,8 @@ func TestStacksEndAsLibpamEndsThem(t *testing.T) {
 			if control == "[]" {
 				control = fmt.Sprintf("[success=%s ignore=%s default=%s]", pick(actions), pick(actions), pick(actions))
 			}
-			text += fmt.Sprintf("account %s pam_debug.so acct=%s\n", control, pick("success success ignore perm_denied"))
+			text += fmt.Sprintf("account %s pam_debug.so acct=%s\n", control,
+				pick("success success ignore perm_denied"))
 			if other != "" && random.IntN(4) == 0 {
 				text += fmt.Sprintf("account %s %s\n", pick("include substack"), other)
 			}
@@ -37,7 +38,8 @@ func TestStacksEndAsLibpamEndsThem(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		transaction, err := pam.StartConfDir("site", "nobody", pam.ConversationFunc(func(pam.Style, string) (string, error) { return "", nil }), dir)
+		transaction, err := pam.StartConfDir("site", "nobody",
+			pam.ConversationFunc(func(pam.Style, string) (string, error) { return "", nil }), dir)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -45,7 +47,10 @@ func TestStacksEndAsLibpamEndsThem(t *testing.T) {
 		_ = transaction.End()
 		stack, err := Read(os.DirFS("/"), filepath.Join(dir, "site"), Account)
 		// No control above lets the second run in, since none of its modules succeeds.
-		got := stack.Compare(func(line Line) ([2]Result, bool) { return [2]Result{Result(line.Option("acct")), Denied}, true })
+		got := stack.Compare(func(line Line) ([2]Result, bool) {
+			return [2]Result{Result(line.Option("acct")), Denied},
+				true
+		})
 		if err != nil || got != (Difference{OnlyFirst: want}) {
 			t.Fatalf("got %+v, %v; libpam admits: %t\n%s\npart:\n%s", got, err, want, files["site"], files["part"])
 		}

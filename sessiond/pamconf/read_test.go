@@ -58,7 +58,8 @@ func TestBrokenStacksAreRefusedWithTheirLine(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add("@include other\nsession [success=1] a.so [b c] \\\n d", "session substack sshd")
-	f.Add("session substack other\n-session [ success = 2 default=die ] a.so\r\nsession required pam_deny.so", "session sufficient b.so # c")
+	f.Add("session substack other\n-session [ success = 2 default=die ] a.so\r\nsession required pam_deny.so",
+		"session sufficient b.so # c")
 	f.Fuzz(func(t *testing.T, sshd, other string) {
 		stack, _ := read(map[string]string{"sshd": sshd, "other": other})
 		if d := stack.Compare(func(Line) ([2]Result, bool) { return [2]Result{}, false }); d != (Difference{}) {

@@ -19,7 +19,8 @@ func systemIsRunning() bool {
 	_, bootedErr := os.Stat("/run/systemd/system")
 	ours, ourErr := os.Stat("/")
 	inits, initErr := os.Stat("/proc/1/root")
-	return bootedErr == nil && (errors.Is(initErr, fs.ErrPermission) || ourErr == nil && initErr == nil && os.SameFile(ours, inits))
+	return bootedErr == nil &&
+		(errors.Is(initErr, fs.ErrPermission) || ourErr == nil && initErr == nil && os.SameFile(ours, inits))
 }
 
 // checkPlace makes the admin say that this is an image: PAM's lines refuse every user where systemd never starts.
@@ -38,8 +39,8 @@ func checkPlace(image bool) error {
 func (p *plan) checkImageMode(context.Context) error {
 	written, err := policy.Parse(policy.File, []byte(p.policyFile.before))
 	if err == nil && written.Mode == policy.ModeAuto && p.policy.Mode == policy.ModeBooking {
-		return fmt.Errorf(`an image does not show whether its nodes will run Slurm; set mode = "slurm" or "booking" in %s. `+
-			"Nothing was changed", policy.File)
+		return fmt.Errorf(`an image does not show whether its nodes will run Slurm; `+
+			`set mode = "slurm" or "booking" in %s. Nothing was changed`, policy.File)
 	}
 	return nil
 }
@@ -61,8 +62,8 @@ func (p *plan) enableImage(ctx context.Context, out io.Writer) error {
 		}
 		return errors.Join(err, undoErr)
 	}
-	fmt.Fprintln(out, "The gate is on in each node that boots this image. No login could be tried here, so on the first node\n"+
-		`run "sessiond doctor" as root.`)
+	fmt.Fprintln(out, "The gate is on in each node that boots this image. No login could be tried here.\n"+
+		`On the first node, run "sessiond doctor" as root.`)
 	return nil
 }
 

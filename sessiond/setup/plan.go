@@ -73,9 +73,11 @@ func makePlan(ctx context.Context, options Options) (*plan, error) {
 	if err := firstFailure(doctor.Preflight(p.root)); err != nil {
 		return nil, err
 	}
-	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planStacks, p.checkExternSteps, p.planExemptions, p.planDisplays}
+	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planStacks, p.checkExternSteps,
+		p.planExemptions, p.planDisplays}
 	if p.Image {
-		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.checkImageMode, p.planStacks, p.planExemptions}
+		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.checkImageMode, p.planStacks,
+			p.planExemptions}
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {

@@ -61,7 +61,8 @@ func (c change) show(out io.Writer) {
 		lines, from []string
 	}{{"-", before, after}, {"+", after, before}} {
 		for _, line := range side.lines {
-			if !slices.Contains(side.from, line) && strings.TrimSpace(line) != "" && !strings.HasPrefix(strings.TrimSpace(line), "#") {
+			if !slices.Contains(side.from, line) && strings.TrimSpace(line) != "" &&
+				!strings.HasPrefix(strings.TrimSpace(line), "#") {
 				line, _, _ = strings.Cut(line, replacedMark)
 				fmt.Fprintln(out, " ", side.sign, api.Text(strings.Join(strings.Fields(line), " ")))
 			}

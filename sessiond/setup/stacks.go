@@ -20,7 +20,8 @@ import (
 func (p *plan) planStacks(context.Context) error {
 	lines := strings.TrimSpace(etc.PAMLines)
 	if p.KeepPAM {
-		p.note("PAM is left alone. Put these lines last in %s, and in those of login, cron and atd:\n%s", stackFile("sshd"), lines)
+		p.note("PAM is left alone. Put these lines last in %s, and in those of login, cron and atd:\n%s",
+			stackFile("sshd"), lines)
 		return nil
 	}
 	for _, service := range pamconf.Services {
@@ -68,7 +69,8 @@ func (p *plan) planModule(service string) error {
 	}
 	if skipping := stack.Skipping(len(stack)); skipping != nil {
 		return puzzleError{stack[skipping[0]].Source,
-			`this line can end the session stack early, so that logins would skip the gate; make it "optional" or "required"`}
+			`this line can end the session stack early, so that logins would skip the gate; ` +
+				`make it "optional" or "required"`}
 	}
 	return p.edit(stackFile(service), withModule)
 }
@@ -78,7 +80,8 @@ func (p *plan) planTakeover() error {
 	moduleFile := stackFile("sshd")
 	for _, line := range session.Lines() {
 		if line.ChecksForJob("sshd") {
-			return puzzleError{line.Source, "Slurm's module is taken over from the account stack only; move this line there"}
+			return puzzleError{line.Source,
+				"Slurm's module is taken over from the account stack only; move this line there"}
 		} else if line.Module == pamconf.Module {
 			moduleFile = line.EditIn
 		}

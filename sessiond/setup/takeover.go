@@ -55,8 +55,9 @@ func optionIs(line pamconf.Line, name, value string) bool {
 }
 
 var (
-	denies       = map[string]pamconf.Result{"deny": pamconf.Denied}
-	noJob        = byOption("action_no_jobs", map[string]pamconf.Result{"ignore": pamconf.Ignored}, pamconf.Denied, pamconf.Denied)
+	denies = map[string]pamconf.Result{"deny": pamconf.Denied}
+	noJob  = byOption("action_no_jobs", map[string]pamconf.Result{"ignore": pamconf.Ignored}, pamconf.Denied,
+		pamconf.Denied)
 	severalJobs  = byOption("action_unknown", denies, pamconf.Success, pamconf.Success)
 	adoptFailure = byOption("action_adopt_failure", denies, pamconf.Success, pamconf.Success)
 
@@ -77,7 +78,8 @@ func readTakeover(root fs.FS) (*takeover, error) {
 		return nil, err
 	}
 	if t.compare(noJob).OnlySecond {
-		return nil, puzzleError{t.checks[0].Source, "this line can keep out a user with a job who would get in without one"}
+		return nil, puzzleError{t.checks[0].Source,
+			"this line can keep out a user with a job who would get in without one"}
 	}
 	return t, nil
 }
@@ -141,7 +143,8 @@ func (t *takeover) checkOthers(root fs.FS) error {
 		}
 		first := stack.Lines()[at]
 		if service != "sshd" && first.ChecksForJob(service) {
-			return puzzleError{first.Source, fmt.Sprintf("this line asks for a job at %s too; move it to %s", service, stackFile("sshd"))}
+			return puzzleError{first.Source,
+				fmt.Sprintf("this line asks for a job at %s too; move it to %s", service, stackFile("sshd"))}
 		}
 		difference := stack.Compare(func(line pamconf.Line) ([2]pamconf.Result, bool) {
 			switch {
@@ -156,7 +159,8 @@ func (t *takeover) checkOthers(root fs.FS) error {
 		})
 		if difference != (pamconf.Difference{}) {
 			return puzzleError{first.Source, fmt.Sprintf(
-				`nothing in this line's place would leave root's logins by %s as they are; make it "required", after pam_unix`, service)}
+				`nothing in this line's place would leave root's logins by %s as they are; `+
+					`make it "required", after pam_unix`, service)}
 		}
 	}
 	return nil

@@ -17,7 +17,8 @@ import (
 func redHat(own, shared string) fstest.MapFS {
 	root := fstest.MapFS{}
 	for name, text := range map[string]string{
-		"sshd": "#%PAM-1.0\nauth substack password-auth\naccount required pam_nologin.so\naccount include password-auth\n" + own +
+		"sshd": "#%PAM-1.0\nauth substack password-auth\naccount required pam_nologin.so\n" +
+			"account include password-auth\n" + own +
 			"\nsession required pam_selinux.so open env_params\nsession include password-auth\nsession include postlogin\n",
 		"su": "account include password-auth\naccount required pam_time.so\n",
 		"password-auth": "account required pam_unix.so\n" + shared + "\n-session optional pam_systemd.so\n" +
@@ -61,24 +62,29 @@ func TestTakeoverKeepsWhatIsRefused(t *testing.T) {
 		{"account substack slurm", "", "deny newest confine confine", true},
 		{"account required pam_slurm.so", "", "deny newest confine deny", true},
 		{required + " \\\n  action_no_jobs=ignore", "", "confine newest confine confine", false},
-		{access + "-" + required + " action_no_jobs=IGNORE action_unknown=deny action_adopt_failure=deny action_generic_failure=deny # why",
+		{access + "-" + required + " action_no_jobs=IGNORE action_unknown=deny " +
+			"action_adopt_failure=deny action_generic_failure=deny # why",
 			"", "confine deny deny deny", true},
 		{"account optional pam_slurm_adopt.so action_unknown=deny", "", "confine confine confine confine", false},
 		{sufficient, "", "confine newest confine confine", false},
-		{sufficient + " action_no_jobs=ignore\naccount required pam_permit.so", "", "confine newest confine confine", false},
+		{sufficient + " action_no_jobs=ignore\naccount required pam_permit.so", "", "confine newest confine confine",
+			false},
 		{sufficient + "\naccount required pam_deny.so", "", "deny newest confine deny", true},
 		{access + sufficient + "\n" + required, "", "deny newest confine confine", true},
-		{"account [ success = 1 default=ignore ] pam_slurm_adopt.so\naccount requisite pam_exec.so /idle", "", "deny newest confine deny", true},
+		{"account [ success = 1 default=ignore ] pam_slurm_adopt.so\naccount requisite pam_exec.so /idle", "",
+			"deny newest confine deny", true},
 		{required + " service=other", "", "confine newest confine confine", false},
 	} {
 		root := redHat(c.own, c.shared)
 		p, err := enabled(root, "")
 		s := p.policy.Slurm
-		if got := fmt.Sprintf("%s %s %s %s", p.policy.Login.WithoutJob, s.SeveralJobs, s.AdoptFailure, s.LookupFailure); err != nil || got != c.want {
+		if got := fmt.Sprintf("%s %s %s %s", p.policy.Login.WithoutJob, s.SeveralJobs, s.AdoptFailure,
+			s.LookupFailure); err != nil || got != c.want {
 			t.Errorf("%+v: got %s, %v", c, got, err)
 		}
 		sessions, _ := pamconf.Read(root, "sshd", pamconf.Session)
-		if last := sessions[len(sessions)-1]; last.Module != pamconf.Module || slices.Contains(last.Args, api.AskAccount) != c.asks {
+		if last := sessions[len(sessions)-1]; last.Module != pamconf.Module ||
+			slices.Contains(last.Args, api.AskAccount) != c.asks {
 			t.Errorf("%+v: the last line is %s", c, last.Text)
 		}
 		if len(p.policy.Exempt.Users)+len(p.policy.Exempt.Groups) > 0 {
@@ -95,7 +101,8 @@ func wantFinished(t *testing.T, p *plan, root fstest.MapFS) {
 		t.Errorf("a second time: %+v, %v", again.stacks, err)
 	}
 	for _, c := range p.stacks {
-		if restored, onlyACopy := withoutCopyMark(withoutModule(c.text())); restored != c.before || onlyACopy == c.existed {
+		if restored, onlyACopy := withoutCopyMark(withoutModule(c.text())); restored != c.before ||
+			onlyACopy == c.existed {
 			t.Errorf("%q is left as %q", c.before, restored)
 		}
 	}
@@ -104,7 +111,8 @@ func wantFinished(t *testing.T, p *plan, root fstest.MapFS) {
 func TestStandInIgnoresRootAndOtherServicesWhereSuccessWouldMatter(t *testing.T) {
 	root := redHat("", sufficient+"\naccount required pam_access.so")
 	const want = "account sufficient pam_succeed_if.so quiet ruser != sessiond:no-job service = sshd uid ne 0 #"
-	if _, err := enabled(root, ""); err != nil || !strings.Contains(string(root["etc/pam.d/password-auth"].Data), want) {
+	if _, err := enabled(root, ""); err != nil ||
+		!strings.Contains(string(root["etc/pam.d/password-auth"].Data), want) {
 		t.Errorf("got %v and:\n%s", err, root["etc/pam.d/password-auth"].Data)
 	}
 }
@@ -115,30 +123,37 @@ func TestTheDistributionsStacksAreCopiedAndNeverEdited(t *testing.T) {
 		root[strings.Replace(name, "etc", "usr/lib", 1)] = file
 	}
 	p, err := enabled(root, "")
-	if err != nil || len(p.stacks) != 2 || p.stacks[0].path != "/etc/pam.d/sshd" || p.stacks[1].path != "/etc/pam.d/slurm" {
+	if err != nil || len(p.stacks) != 2 || p.stacks[0].path != "/etc/pam.d/sshd" ||
+		p.stacks[1].path != "/etc/pam.d/slurm" {
 		t.Fatalf("got %+v, %v", p.stacks, err)
 	}
 	wantFinished(t, p, root)
-	if rest, onlyACopy := withoutCopyMark(withoutModule(p.stacks[0].text() + "# mine\n")); onlyACopy || rest != p.stacks[0].before+"# mine\n" {
+	if rest, onlyACopy := withoutCopyMark(withoutModule(p.stacks[0].text() + "# mine\n")); onlyACopy ||
+		rest != p.stacks[0].before+"# mine\n" {
 		t.Errorf("a copy that the admin has changed is left as %q", rest)
 	}
 }
 
 func TestTakeoverYieldsToThePolicyAndSaysSo(t *testing.T) {
-	p, err := enabled(redHat(required+" nodename=n1 join_container=false log_level=debug5", ""), "[login]\nwithout_job = 'confine'")
+	p, err := enabled(redHat(required+" nodename=n1 join_container=false log_level=debug5", ""),
+		"[login]\nwithout_job = 'confine'")
 	if got := p.policy; err != nil || got.Login.WithoutJob != policy.Confine || got.Slurm.NodeName != "n1" ||
-		got.Slurm.JoinContainer || got.LogLevel != policy.LogDebug || !strings.Contains(p.notes[0], "without a job changes") {
+		got.Slurm.JoinContainer || got.LogLevel != policy.LogDebug ||
+		!strings.Contains(p.notes[0], "without a job changes") {
 		t.Errorf("got %v, %q and:\n%s", err, p.notes, p.text)
 	}
 }
 
 func TestStackThatIsNotUnderstoodIsNamed(t *testing.T) {
 	for _, c := range []struct{ own, shared, policy, want string }{
-		{"account [success=die default=ignore] pam_slurm_adopt.so", "", "", "sshd:5: this line can keep out a user with a job"},
+		{"account [success=die default=ignore] pam_slurm_adopt.so", "", "",
+			"sshd:5: this line can keep out a user with a job"},
 		{"", "account required pam_slurm.so", "", "password-auth:2: this line asks for a job at su too"},
 		{"", required + " service=*", "", "password-auth:2: this line asks for a job at su too"},
-		{"account [success=done ignore=ignore default=die] pam_slurm_adopt.so\naccount required pam_access.so", "", "", "sshd:5: nothing in this line's place"},
-		{"session optional pam_slurm_adopt.so", "", "", "sshd:5: Slurm's module is taken over from the account stack only"},
+		{"account [success=done ignore=ignore default=die] pam_slurm_adopt.so\naccount required pam_access.so", "", "",
+			"sshd:5: nothing in this line's place"},
+		{"session optional pam_slurm_adopt.so", "", "",
+			"sshd:5: Slurm's module is taken over from the account stack only"},
 		{required, "", "mode = 'booking'", "sshd:5: this line asks for a Slurm job"},
 		{"session sufficient pam_sss.so", "", "", "sshd:5: this line can end the session stack early"},
 	} {
@@ -150,7 +165,8 @@ func TestStackThatIsNotUnderstoodIsNamed(t *testing.T) {
 
 func FuzzEnableIsUndoneExactly(f *testing.F) {
 	f.Add(access+required+" # a", "account sufficient pam_localuser.so")
-	f.Add("account substack slurm\naccount [success=1 default=die] pam_slurm.so \\\n debug", sufficient+" action_no_jobs=ignore\r")
+	f.Add("account substack slurm\naccount [success=1 default=die] pam_slurm.so \\\n debug",
+		sufficient+" action_no_jobs=ignore\r")
 	f.Fuzz(func(t *testing.T, own, shared string) {
 		root := redHat(own, shared)
 		if p, err := enabled(root, ""); err == nil && !strings.Contains(own+shared, "sessiond") {

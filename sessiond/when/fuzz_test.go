@@ -12,7 +12,8 @@ var zones = []string{
 }
 
 func FuzzMomentsInAnyZoneOnAnyDay(f *testing.F) {
-	for i, text := range []string{"2:30", "midnight", "mon 9am", "in 2h", "2027-10-31T02:30+01", "9999-12-31T23:59-12:00"} {
+	for i, text := range []string{"2:30", "midnight", "mon 9am", "in 2h", "2027-10-31T02:30+01",
+		"9999-12-31T23:59-12:00"} {
 		f.Add(text, uint8(i), uint16(7300+i))
 	}
 	var locations []*time.Location
@@ -31,8 +32,10 @@ func FuzzMomentsInAnyZoneOnAnyDay(f *testing.F) {
 		}
 		clean := namedClocks.Replace(normalise(text))
 		parts := momentPattern.FindStringSubmatch(clean)
-		if parts != nil && parts[momentPattern.SubexpIndex("date")] == "" && parts[momentPattern.SubexpIndex("day")] == "" &&
-			parts[momentPattern.SubexpIndex("zone")] == "" && (!moment.After(now) || moment.Sub(now) > Day+2*time.Hour) {
+		if parts != nil && parts[momentPattern.SubexpIndex("date")] == "" &&
+			parts[momentPattern.SubexpIndex("day")] == "" &&
+			parts[momentPattern.SubexpIndex("zone")] == "" &&
+			(!moment.After(now) || moment.Sub(now) > Day+2*time.Hour) {
 			t.Errorf("%q at %s is %s, which is not the next such time", text, now, moment)
 		}
 		if printed := moment.Format(layout); moment.Year() > 2000 && moment.Year() < 9999 {

@@ -5,8 +5,9 @@ import "testing"
 // The image is a copy of the machine's /etc, with the machine's /run and /proc in it, as imaging tools mount them.
 func TestEnableInAnImagesChrootLeavesTheHostAlone(t *testing.T) {
 	inLab(t)
-	root(t).run(`mkdir /image && mount -t tmpfs none /image && cd /image && cp -a /etc . && mkdir -p usr run proc dev var/lib &&
-		ln -s usr/bin usr/sbin usr/lib usr/lib64 . && for dir in usr run proc dev; do mount --rbind /$dir $dir && mount --make-rslave $dir; done`)
+	root(t).run(`mkdir /image && mount -t tmpfs none /image && cd /image && cp -a /etc . &&
+		mkdir -p usr run proc dev var/lib && ln -s usr/bin usr/sbin usr/lib usr/lib64 . &&
+		for dir in usr run proc dev; do mount --rbind /$dir $dir && mount --make-rslave $dir; done`)
 	const inImage = "chroot /image "
 	host, daemon := root(t).run(etcDigest), mainPID(t, "sessiond")
 	enabled := root(t).run(inImage+"sh -c '%s'", etcDigest)
@@ -17,7 +18,8 @@ func TestEnableInAnImagesChrootLeavesTheHostAlone(t *testing.T) {
 	root(t).fails(1, "sessiond enable --image", "this one is")
 	wantText(t, root(t).run(inImage+"sessiond enable --image"), "each node that boots this image")
 
-	wantEqual(t, "the image, beside a machine that enable ran on", root(t).run(inImage+"sh -c '%s'", etcDigest), enabled)
+	wantEqual(t, "the image, beside a machine that enable ran on", root(t).run(inImage+"sh -c '%s'", etcDigest),
+		enabled)
 	wantEqual(t, "the host's files", root(t).run(etcDigest), host)
 	wantEqual(t, "the host's daemon", mainPID(t, "sessiond"), daemon)
 	login(t, "bob").isConfined()

@@ -11,13 +11,12 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
-func onHost(t *testing.T, script string) string {
+func onHost(t *testing.T, script string) {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), "sh", "-ec", script).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
 	}
-	return string(out)
 }
 
 // packaging keeps two tests from building in one directory at once.

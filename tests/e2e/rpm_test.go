@@ -13,7 +13,7 @@ func TestRPMIsInstalledUpgradedAndRemovedByRPM(t *testing.T) {
 	}
 	// PAM's directory gets Red Hat's name. rpm knows none of Debian's packages, so it cannot check what is required.
 	root(t).run(`ln -s ../lib/x86_64-linux-gnu/security /usr/lib64/security && rpm --initdb &&
-		sed -i '/^@include common-account/a account sufficient pam_localuser.so\naccount required pam_slurm_adopt.so' /etc/pam.d/sshd`)
+		printf 'account sufficient pam_localuser.so\naccount required pam_slurm_adopt.so\n' >>/etc/pam.d/sshd`)
 	const rpm = "rpm --force-debian --nodeps "
 	wantText(t, root(t).run("rpm -qp --requires /root/1.0.rpm"), "glibc >= 2.", "pam")
 	// It owns no directory of another package's.
@@ -43,5 +43,6 @@ func TestRPMIsInstalledUpgradedAndRemovedByRPM(t *testing.T) {
 	wantEqual(t, "/etc after the removal", root(t).run(etcDigest), files)
 	wantEqual(t, "what is left in /usr", root(t).run("%s", installed), "")
 	wantEqual(t, "the policy", root(t).run("cat %s", policyFile), policy)
-	wantEqual(t, "what systemd knows of the unit", root(t).run("systemctl show --value -p LoadState sessiond"), "not-found")
+	wantEqual(t, "what systemd knows of the unit", root(t).run("systemctl show --value -p LoadState sessiond"),
+		"not-found")
 }

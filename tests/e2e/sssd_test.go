@@ -64,11 +64,13 @@ func startDirectory(t *testing.T) {
 	writeFile(t, "/root/slapd.conf", slapdConf)
 	writeFile(t, "/root/directory.ldif", ldif.String())
 	writeFile(t, "/etc/sssd/sssd.conf", sssdConf)
-	root(t).run("mkdir /var/lib/directory && systemd-run --unit directory slapd -d 0 -f /root/slapd.conf -h ldap://127.0.0.1")
+	root(t).run("mkdir /var/lib/directory")
+	root(t).run("systemd-run --unit directory slapd -d 0 -f /root/slapd.conf -h ldap://127.0.0.1")
 	root(t).await("%s -a -f /root/directory.ldif", ldapModify)
 	root(t).run(`chmod 600 /etc/sssd/sssd.conf && sed -i -E 's/^(passwd|group|shadow):.*/& sss/' /etc/nsswitch.conf &&
-		printf '%%s\n' 'account sufficient pam_localuser.so' 'account [default=bad success=ok user_unknown=ignore] pam_sss.so' \
-			>>/etc/pam.d/common-account && systemctl start sssd`)
+		printf '%%s\n' 'account sufficient pam_localuser.so' \
+			'account [default=bad success=ok user_unknown=ignore] pam_sss.so' >>/etc/pam.d/common-account &&
+		systemctl start sssd`)
 	root(t).await("id erin")
 }
 
@@ -110,9 +112,8 @@ func TestAccountsFromSSSDAndItsServerGoingAway(t *testing.T) {
 
 func TestTakeoverLeavesSSSDToSayWhoGetsIn(t *testing.T) {
 	prepareSite(t)
+	siteStack{account: "account sufficient pam_succeed_if.so quiet user ingroup [gpu admins]\n" + adoptRequired}.install(t)
 	startDirectory(t)
-	root(t).run(`sed -i '/^@include common-account/a account sufficient pam_succeed_if.so quiet user ingroup [gpu admins]\n%s' /etc/pam.d/sshd`,
-		strings.TrimSpace(adoptRequired))
 	whoGetsIn := func() string {
 		return fmt.Sprint(slices.Sorted(maps.Keys(admitted(t, "bob", "erin", "frank", "grace"))))
 	}

@@ -28,10 +28,13 @@ const (
 var siteStacks = []siteStack{
 	{name: "alone", account: "-" + adoptRequired},
 	{name: "pam_access before", account: byAccess + "-account required pam_slurm_adopt.so" + strictly, jobless: "dana"},
-	{name: "pam_access after", account: adoptSufficient + strictly + "account required pam_access.so\n", jobless: "dana"},
+	{
+		name: "pam_access after", account: adoptSufficient + strictly + "account required pam_access.so\n", jobless: "dana",
+	},
 	{
 		name: "pam_access by origin", account: byAccess + adoptRequired, jobless: "bob",
-		more: `printf '%s\n' '+:bob:127.0.0.0/8 10.0.2.0/24' '+:dana:192.0.2.0/24' '-:ALL:ALL' >/etc/security/access.conf`,
+		more: `printf '%s\n' '+:bob:127.0.0.0/8 10.0.2.0/24' '+:dana:192.0.2.0/24' '-:ALL:ALL' \
+			>/etc/security/access.conf`,
 	},
 	{name: "a list before two lines", account: byList + adoptSufficient + "\n" + adoptRequired, jobless: "monitor"},
 	{
@@ -39,7 +42,9 @@ var siteStacks = []siteStack{
 		account: "-" + adoptSufficient + " action_no_jobs=ignore\n-" + byList + "-" + adoptRequired, jobless: "monitor",
 	},
 	{name: "local users", account: "account sufficient pam_localuser.so\n" + adoptRequired, jobless: "bob monitor"},
-	{name: "system users", account: "account sufficient pam_usertype.so issystem\n" + adoptRequired, jobless: "monitor"},
+	{
+		name: "system users", account: "account sufficient pam_usertype.so issystem\n" + adoptRequired, jobless: "monitor",
+	},
 	{
 		name:    "adoption only",
 		account: adoptSufficient + " action_no_jobs=ignore\naccount required pam_permit.so\n", jobless: "bob dana monitor",
@@ -53,15 +58,22 @@ var siteStacks = []siteStack{
 		name: "the site's own script", jobless: "bob",
 		account: "account [success=done ignore=ignore default=die] pam_slurm_adopt.so action_no_jobs=ignore" + strictly +
 			"account requisite pam_exec.so quiet /usr/local/sbin/may-enter\n",
-		more: `printf '#!/bin/sh\n[ $PAM_USER = bob ] || [ $PAM_USER = root ]\n' | install /dev/stdin /usr/local/sbin/may-enter`,
+		more: `printf '#!/bin/sh\n[ $PAM_USER = bob ] || [ $PAM_USER = root ]\n' |
+			install /dev/stdin /usr/local/sbin/may-enter`,
 	},
-	{name: "in the file of all services", more: "printf '" + byList + adoptRequired + "' >>common-account", jobless: "monitor"},
+	{
+		name: "in the file of all services", more: "printf '" + byList + adoptRequired + "' >>common-account", jobless: "monitor",
+	},
 	{
 		name: "sufficient in the file of all services", jobless: "dana",
 		more: "printf '" + adoptSufficient + "\naccount required pam_access.so\n' >>common-account",
 	},
-	{name: "in a substack", account: "account substack slurm\n", more: "printf '" + byAccess + adoptRequired + "' >slurm", jobless: "dana"},
-	{name: "only in /usr/lib/pam.d", account: byAccess + adoptRequired, more: "mkdir -p /usr/lib/pam.d && mv sshd /usr/lib/pam.d", jobless: "dana"},
+	{
+		name: "in a substack", account: "account substack slurm\n", more: "printf '" + byAccess + adoptRequired + "' >slurm", jobless: "dana",
+	},
+	{
+		name: "only in /usr/lib/pam.d", account: byAccess + adoptRequired, more: "mkdir -p /usr/lib/pam.d && mv sshd /usr/lib/pam.d", jobless: "dana",
+	},
 	{
 		name: "without pam_systemd", account: byAccess + adoptRequired, jobless: "dana",
 		more: "sed -i /pam_systemd/d common-session",
@@ -80,7 +92,7 @@ func (s siteStack) install(t *testing.T) {
 	root(t).run("cd /etc/pam.d && sed -i '/^@include common-account/r /root/account' sshd\n%s", s.more)
 }
 
-// admitted returns the logins of those users who get in. pam_slurm_adopt refuses before the session, and we refuse in it.
+// admitted returns the logins of those who get in. pam_slurm_adopt refuses before the session, and our module in it.
 func admitted(t *testing.T, users ...string) map[string]shell {
 	t.Helper()
 	logins := map[string]shell{}
@@ -118,7 +130,8 @@ func TestEnableTakesOverFromTheStacksThatSitesRun(t *testing.T) {
 			whoGetsIn := func(when string) map[string]shell {
 				t.Helper()
 				logins, want := admitted(t, users...), strings.Fields("admin alice "+stack.jobless+" root")
-				got := slices.DeleteFunc(slices.Clone(users), func(user string) bool { return logins[user].Login == nil })
+				got := slices.DeleteFunc(slices.Clone(users),
+					func(user string) bool { return logins[user].Login == nil })
 				wantEqual(t, "who gets in "+when, fmt.Sprint(got), fmt.Sprint(want))
 				return logins
 			}
@@ -126,7 +139,8 @@ func TestEnableTakesOverFromTheStacksThatSitesRun(t *testing.T) {
 			whoGetsIn("with Slurm's module")
 			filesBefore, suBefore := root(t).run(files), root(t).run(su)
 
-			wantText(t, root(t).run("sessiond enable"), "A user who has a job here joins it", "Only root and exempt users have every GPU")
+			wantText(t, root(t).run("sessiond enable"), "A user who has a job here joins it",
+				"Only root and exempt users have every GPU")
 			undo(t, "sessiond disable")
 			for user, l := range whoGetsIn("after enable") {
 				if j, has := jobs[user]; has {
@@ -167,8 +181,8 @@ func TestTheSitesListsGoOnDecidingWhoGetsInWithoutAJob(t *testing.T) {
 	})
 	t.Run("but not in a script that hangs", func(t *testing.T) {
 		keep(t, "/etc/pam.d/sshd")
-		root(t).run(`printf '#!/bin/sh\n[ -z "$PAM_RUSER" ] || exec sleep 1h\n' | install /dev/stdin /usr/local/sbin/hang &&
-			sed -i 's|ask_account|& timeout=1s|; /^@include common-account/a account required pam_exec.so /usr/local/sbin/hang' /etc/pam.d/sshd`)
+		root(t).run(`printf '#!/bin/sh\n[ -z "$PAM_RUSER" ] || exec sleep 1h\n' | install /dev/stdin /root/hang &&
+			sed -i 's|ask_account|& timeout=1s|; 1i account required pam_exec.so /root/hang' /etc/pam.d/sshd`)
 		login(t, "bob").isRefused(noJobs)
 	})
 	t.Run("and root needs no module", func(t *testing.T) {
