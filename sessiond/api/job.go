@@ -46,6 +46,8 @@ func (j Job) Obstacle() string {
 	case NoExternStep:
 		return fmt.Sprintf("job %d has no extern step for logins to join, because Slurm started it without "+
 			"PrologFlags=Contain; get a shell in it with: srun --jobid=%[1]d --overlap --pty bash", j.ID)
+	case Ending:
+		return fmt.Sprintf("job %d is ending; start another with: srun --gres=gpu:1 --pty bash", j.ID)
 	default:
 		return fmt.Sprintf("job %d is %s", j.ID, j.State)
 	}

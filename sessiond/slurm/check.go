@@ -104,7 +104,7 @@ func (n *Node) Obstacles(uid api.UID, jobs Jobs, silent []api.JobID, inventory g
 
 // Started reports whether a job is one of the slurmd that runs now.
 func (n *Node) Started(job Job) bool {
-	return n.slurmd.pid != 0 && (job.node == n.Name || n.slurmd.future) && job.Started.After(n.slurmd.loaded(""))
+	return n.slurmd.pid != 0 && job.node == n.Name && job.Started.After(n.slurmd.loaded(""))
 }
 
 // judge names the first managed GPU that is not known, and the line to blame if today's files show one.

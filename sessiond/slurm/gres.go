@@ -196,7 +196,7 @@ func (g GRES) checkCard(n *Node, card gpu.Card, detected []detectedGPU) error {
 	case len(candidates) > 0 && len(flaws) == len(candidates):
 		return flaws[0]
 	}
-	return fmt.Errorf(`%w: "slurmd -F" does not show which FUTURE node it is; set slurm.node_name`, ErrCannotTell)
+	return fmt.Errorf("%w: until it has a job, slurmd does not show which node of slurm.conf it is", ErrCannotTell)
 }
 
 func (g GRES) checkCardOf(n *Node, card gpu.Card, detected []detectedGPU) error {

@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"cmp"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -41,16 +40,16 @@ func (d slurmd) findConf(fromPolicy string) string {
 	if d.pid != 0 && d.confPath != "" {
 		return d.confPath
 	}
-	if path := cmp.Or(fromPolicy, d.confPath); path != "" {
-		return path
+	if fromPolicy != "" {
+		return fromPolicy
 	}
-	defaults := slices.Concat([]string{d.besideProgram("etc/slurm.conf")}, confPaths)
-	for _, path := range append(defaults, os.Getenv("SLURM_CONF")) {
+	likely := slices.Concat([]string{d.confPath, d.besideProgram("etc/slurm.conf")}, confPaths)
+	for _, path := range append(likely, os.Getenv("SLURM_CONF")) {
 		if exists(path) {
 			return path
 		}
 	}
-	return ""
+	return d.confPath
 }
 
 // besideProgram returns a file under the prefix that slurmd was installed to, such as /opt/slurm, or "".

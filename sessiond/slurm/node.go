@@ -20,6 +20,7 @@ type Node struct {
 	Conf      Conf
 	Name      string
 	named     bool // by the admin, so other nodes' sockets may share the spool directory
+	unnamed   bool // its slurmd has a name that no file or argument shows, but its jobs' sockets do
 	host      string
 	gres      Setting // of its NodeName line, the defaults or slurmd's --conf; it has no file if none of them is known
 	future    bool
@@ -68,6 +69,8 @@ func (d slurmd) node(path, name, hostname string) *Node {
 		}
 	}
 	n.slurmd, n.named, n.confErr = d, name != "", err
+	// Beside -F, slurmd may have found its node by an alias of the host.
+	n.unnamed = d.future || d.pid != 0 && !listed && !d.dynamic
 	if err == nil {
 		n.gresConf, n.gresErr = conf.GRES()
 	}
@@ -93,14 +96,15 @@ func (c Conf) findNode(name, short, hostname string) (Node, bool) {
 
 // candidates are the nodes that this one may be. For "slurmd -F" the controller picks one of several.
 func (n *Node) candidates() (nodes []*Node) {
-	if !n.slurmd.future {
+	if !n.unnamed {
 		return []*Node{n}
 	}
 	for listed := range n.Conf.Nodes {
-		if listed.Name == n.Name && listed.future {
+		if listed.Name == n.Name && listed.future == n.slurmd.future {
 			return []*Node{&listed}
 		}
-		if listed.future && (n.slurmd.feature == "" || listsAny(listed.features, strings.ToLower(n.slurmd.feature))) {
+		fits := n.slurmd.feature == "" || listsAny(listed.features, strings.ToLower(n.slurmd.feature))
+		if n.slurmd.future && listed.future && fits {
 			nodes = append(nodes, &listed)
 		}
 	}

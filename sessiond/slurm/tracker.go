@@ -67,9 +67,7 @@ func (t *Tracker) scan(path, name, hostname string) error {
 	n.others = others
 	found, _ := n.sockets() // Find reports that
 	n.addSpoolDirs(running.spoolDirs(found)...)
-	if found, _ = n.sockets(); own.future && !n.named && len(found) > 0 { // the controller has chosen its name
-		n.Name = slices.MaxFunc(found, func(a, b Job) int { return a.Started.Compare(b.Started) }).node
-	}
+	n.learnName()
 	if own.pid == 0 && len(running.stepds) == 0 {
 		return n.confErr
 	}
@@ -89,7 +87,20 @@ func (t *Tracker) load(d slurmd, path, name, hostname string) {
 		t.node.others = old.others
 		t.node.addSpoolDirs(old.spoolDirs...)
 	}
-	t.settled = t.settled || t.node.asLoaded() && !d.future
+	t.settled = t.settled || t.node.asLoaded() && !t.node.unnamed
+}
+
+// learnName takes the name of an unnamed node from a job of its slurmd.
+func (n *Node) learnName() {
+	if !n.unnamed || n.named {
+		return
+	}
+	jobs, _ := n.sockets() // Find reports that
+	for _, job := range jobs {
+		if job.Started.After(n.slurmd.loaded("")) {
+			n.Name = job.node
+		}
+	}
 }
 
 // asLoaded reports whether the node's files are those that its running slurmd read.

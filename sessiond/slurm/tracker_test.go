@@ -95,6 +95,16 @@ func TestFilesThatChangedUnseenProveNothing(t *testing.T) {
 	}
 }
 
+func TestNodeThatIsListedByAnAliasIsNamedByItsJob(t *testing.T) {
+	s := newSite(t, "[0-1]")
+	files{"slurm.conf": "GresTypes=gpu\nNodeName=alias Gres=gpu:1\nSlurmdSpoolDir=" + s.dir}.write(t, s.dir)
+	s.restart()
+	s.wantNextJob("without a job", ErrCannotTell.Error())
+	files{"alias_1.4294967292": ""}.write(t, s.dir)
+	s.tracker.node.learnName()
+	s.wantNextJob("with one", "gives node alias only 1 of its 2 GPUs")
+}
+
 func TestJobKeepsTheRecordOfTheSlurmdThatStartedIt(t *testing.T) {
 	s := newSite(t, "0")
 	files{"host2_1.4294967292": ""}.write(t, s.dir)

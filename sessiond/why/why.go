@@ -182,11 +182,13 @@ func (f Facts) command() string {
 		return "sessiond book"
 	case hasJob:
 		return "sessiond attach " + job.ID.String()
-	case len(f.Obstacles) > 0 && !f.inJob():
-		return "" // each obstacle says what to do; another job is not it
+	case !f.inJob() && slices.ContainsFunc(f.Jobs, f.isInTheWay):
+		return "" // its obstacle says what to do, which is not to start another job
 	}
 	return "srun --gres=gpu:1 --pty bash"
 }
+
+func (f Facts) isInTheWay(job Job) bool { return f.Obstacles[job.ID] != "" && job.State != api.Ending }
 
 func (f Facts) inSlice() bool {
 	_, inSlice := f.Subject.Place.User()

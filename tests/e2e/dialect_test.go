@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -58,6 +60,9 @@ func TestStepdThatMisbehavesLeavesTheLoginConfined(t *testing.T) {
 			alice := login(t, "alice")
 			wantText(t, alice.screen("true"), c.told)
 			alice.isConfined()
+			if slices.Contains([]string{"starting", "ending", "no-filter"}, c.fault) { // the others show only on a move
+				wantText(t, strings.ToLower(alice.run("sessiond why --json")), "not-joinable", strings.ToLower(c.told))
+			}
 		})
 	}
 }

@@ -275,6 +275,18 @@ func TestJobWithoutAnExternStepIsExplained(t *testing.T) {
 	wantOpened(t, alice.run("%s try-open", advice), j.nodes)
 }
 
+func TestWhyExplainsASuspendedJobAndASilentOne(t *testing.T) {
+	inLab(t)
+	alice := login(t, "alice")
+	j := submit(t, "alice", "--gres=gpu:1")
+	wantText(t, login(t, "alice").run("sessiond why --json"), "it is in job "+j.id+",")
+	root(t).run("scontrol suspend %s", j.id)
+	alice.await("sessiond why --json | grep 'Job %s is suspended'", j.id)
+	explained(t, alice.run("sessiond why --json"), "no GPU; scope; [not-joinable];")
+	freeze(t, j.stepdPID(t))
+	wantText(t, alice.run("sessiond why --json"), "Slurm did not answer for job "+j.id)
+}
+
 func TestSrunInAnAdoptedLoginStartsAStepOfItsJob(t *testing.T) {
 	inLab(t)
 	j := submit(t, "alice", "--gres=gpu:2")
