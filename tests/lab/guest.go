@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
@@ -49,8 +50,13 @@ func (m *Machine) launchGuest(ctx context.Context, progress io.Writer) error {
 		// DRM nodes for the first two stand-ins, and for a card that is no GPU of ours.
 		"-device", "virtio-gpu-pci,addr=10.0", "-device", "virtio-gpu-pci,addr=11.0", "-device", "virtio-gpu-pci,addr=18.0",
 		"-qmp", "unix:"+m.file("qmp")+",server=on,wait=off", "-serial", "stdio")
-	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	return m.launch(qemu)
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
+	if err := m.launch(qemu); err != nil {
+		return err
+	}
+	// Where the kernel shares the CPUs out by session, each service of a box would get as much as the whole guest.
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/autogroup", qemu.Process.Pid), []byte("-10"), 0)
+	return nil
 }
 
 // kvmWorks boots the kernel to find out: in some nested machines /dev/kvm opens, but a guest never runs.

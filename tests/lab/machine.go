@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -140,15 +141,17 @@ func (m *Machine) launch(cmd *exec.Cmd) error {
 	}
 	defer console.Close()
 	cmd.Stdout, cmd.Stderr = console, console
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	m.process, m.ended = cmd.Process, make(chan struct{})
+	m.ended = make(chan struct{})
+	started := make(chan error)
 	go func() {
+		runtime.LockOSThread() // QEMU is killed when the thread that started it ends, as dialSSH's threads do
+		started <- cmd.Start()
 		_ = cmd.Wait() // it has printed why
 		close(m.ended)
 	}()
-	return nil
+	err = <-started
+	m.process = cmd.Process
+	return err
 }
 
 func (m *Machine) file(name string) string { return filepath.Join(m.dir, name) }
