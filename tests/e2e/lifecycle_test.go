@@ -119,6 +119,8 @@ func TestLoginsRacingAJobsLifeEndWithItOrAreConfined(t *testing.T) {
 			case err != nil && joined: // the job's end took it
 			case err != nil:
 				t.Fatal(err)
+			case inJob && joined: // by now its stepd may be gone
+				wantOpened(t, out, nodes(0))
 			case inJob:
 				wantInJob(t, out, job{id, nodes(0)})
 				joined = true

@@ -66,5 +66,5 @@ func TestSudoDropsTheVariableAndKeepsTheFilter(t *testing.T) {
 	const show = " sh -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"
 	wantEqual(t, "under sudo", alice.run("CUDA_VISIBLE_DEVICES=-1 sudo"+show), "unset")
 	wantEqual(t, "kept", alice.run("CUDA_VISIBLE_DEVICES=-1 sudo --preserve-env=CUDA_VISIBLE_DEVICES"+show), "-1")
-	wantOpened(t, alice.run("sudo try-open"), noNodes)
+	wantOpened(t, alice.run("sudo $(command -v try-open)"), noNodes)
 }

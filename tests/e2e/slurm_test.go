@@ -64,6 +64,12 @@ func (j job) stepdPID(t *testing.T) string {
 	return root(t).run(`pgrep -f '^slurmstepd: \[%s\.extern\]'`, j.id)
 }
 
+// externStep is the cgroup of the job's stepd. From Slurm 26.05 its name does not have the job's number.
+func (j job) externStep(t *testing.T) string {
+	t.Helper()
+	return root(t).run(`grep -om1 '/[^/]*/step_extern' /proc/%s/cgroup`, strings.Fields(j.stepdPID(t))[0])
+}
+
 // isIn checks that the login is in a job's extern step, with exactly the job's GPUs.
 func (s shell) isIn(j job) {
 	s.t.Helper()
@@ -74,7 +80,8 @@ const whereAmI = devicesCgroup + `; echo "job=$SLURM_JOB_ID."; try-open`
 
 func wantInJob(t *testing.T, whereAmIOutput string, j job) {
 	t.Helper()
-	if !strings.Contains(whereAmIOutput, "/job_"+j.id+"/step_extern") {
+	if !strings.Contains(whereAmIOutput, "/job_"+j.id+"/step_extern") &&
+		!strings.Contains(whereAmIOutput, j.externStep(t)) {
 		t.Fatalf("not in job %s:\n%s", j.id, whereAmIOutput)
 	}
 	wantText(t, whereAmIOutput, "job="+j.id+".")

@@ -24,7 +24,7 @@ func explained(t *testing.T, output, want string) {
 
 func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
 	inLab(t)
-	const why = "sessiond why --json"
+	const why = "/usr/local/bin/sessiond why --json" // Debian 14's sudo does not look there
 	writeFile(t, "/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n")
 	old := login(t, "alice")
 	explained(t, old.run(why), "no GPU; scope; []; srun --gres=gpu:1 --pty bash")
