@@ -78,7 +78,7 @@ func (w *worker) opened(login *lab.Login) (whereAmIOutput string, gpus []string,
 	return out, gpus, true
 }
 
-var inJob = regexp.MustCompile(`/job_(\d+)/`)
+var inJob = regexp.MustCompile(`/step_extern.*\njob=(\d+)\.`)
 
 func (w *worker) useSlurm(login *lab.Login) {
 	out, gpus, in := w.opened(login)
