@@ -115,6 +115,9 @@ func prepareSite(t *testing.T) {
 		t.Fatal(err)
 	}
 	root(t).run("cp -a /etc/pam.d /root && useradd --system --home-dir / monitor")
+	// OpenSSH 9.8 and later shuts out an address after a few of pam_slurm_adopt's refusals, and all logins come from one.
+	root(t).run(`if sshd -t -o PerSourcePenalties=no 2>/dev/null; then
+		echo PerSourcePenalties no >/etc/ssh/sshd_config.d/penalties.conf && systemctl restart ssh; fi`)
 }
 
 func TestEnableTakesOverFromTheStacksThatSitesRun(t *testing.T) {
