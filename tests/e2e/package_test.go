@@ -25,6 +25,9 @@ var packaging sync.Mutex
 // makePackages has a build directory for each version, so that the deb and the rpm share their programs.
 func makePackages(t *testing.T, format, version, dist string) {
 	t.Helper()
+	if platform.Suite == "bullseye" {
+		t.Skip("a package runs only on the C library that it was built on, or a later one")
+	}
 	packaging.Lock()
 	defer packaging.Unlock()
 	onHost(t, "make -C ../.. "+format+" BUILD=.build/packages-"+version+" VERSION="+version+" DIST="+dist)

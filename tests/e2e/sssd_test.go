@@ -48,6 +48,9 @@ memcache_timeout = 0
 // erin is in "gpu admins", and SSSD lets in all but grace.
 func startDirectory(t *testing.T) {
 	t.Helper()
+	if _, err := root(t).Run("command -v sssd"); err != nil {
+		t.Skip("this system's tree has no SSSD")
+	}
 	var ldif strings.Builder
 	ldif.WriteString("dn: dc=lab\nobjectClass: domain\n\n")
 	for i, user := range []string{"erin", "frank", "grace"} {
