@@ -14,7 +14,7 @@ func TestRPMIsInstalledUpgradedAndRemovedByRPM(t *testing.T) {
 	// PAM's directory gets Red Hat's name. rpm knows none of Debian's packages, so it cannot check what is required.
 	root(t).run(`ln -s ../lib/x86_64-linux-gnu/security /usr/lib64/security && rpm --initdb &&
 		printf 'account sufficient pam_localuser.so\naccount required pam_slurm_adopt.so\n' >>/etc/pam.d/sshd`)
-	const rpm = "rpm --force-debian --nodeps "
+	const rpm = "rpm --nodeps "
 	wantText(t, root(t).run("rpm -qp --requires /root/1.0.rpm"), "glibc >= 2.", "pam")
 	// It owns no directory of another package's.
 	root(t).run("! rpm -qpl /root/1.0.rpm | grep -v sessiond")
