@@ -175,6 +175,7 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 func TestConfigurationThatCannotBeCheckedIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"Include ./slurm.conf": "nodes.conf:1: ", "NodeName=a\u00a0Gres=gpu": "no-break space", "NodeName=n[1-999999999]": "more than 131072 hosts",
+		"NodeName=a\rNodeName=b\r":                     "Unix line endings",
 		strings.Repeat("NodeName=n[1-99999]\n", 10000): "nodes.conf:6: the lists up to here",
 	} {
 		if _, err := soundSlurm.with(files{"nodes.conf": text}).examine(t, "", ""); err == nil || !strings.Contains(err.Error(), want) {

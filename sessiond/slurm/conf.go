@@ -122,6 +122,10 @@ func (r *confReader) read(path string) error {
 	if err != nil {
 		return err
 	}
+	if r.copied && !strings.Contains(text, "\n") && strings.Contains(strings.TrimSpace(text), "\r") {
+		return fmt.Errorf("%s ends its lines with carriage returns alone, so Slurm reads it as one line; "+
+			"save it with Unix line endings", path)
+	}
 	for number, line := range logicalLines(text) {
 		at := api.Source{File: path, Line: number}
 		if r.copied && strings.Contains(line, "\u00a0") { // a running slurmd has accepted its own file
