@@ -193,6 +193,16 @@ func TestFilesEditedAfterSlurmdStarted(t *testing.T) {
 	wantKeptOut(t, leaky, reason)
 }
 
+func TestKernelThatHidesTheJobsFilter(t *testing.T) {
+	inGuest(t)
+	root(t).run("echo 2 >/proc/sys/net/core/bpf_jit_harden")
+	j := submit(t, "alice", "--gres=gpu:1")
+	login(t, "alice").isIn(j)
+
+	root(t).run("systemctl stop sessiond; rm /run/sessiond/gres.json; touch /etc/slurm/gres.conf; systemctl start sessiond")
+	wantKeptOut(t, j, "has changed since slurmd started")
+}
+
 func TestJobOutlivesItsSlurmd(t *testing.T) {
 	inBareLab(t)
 	moveSlurm(t)
