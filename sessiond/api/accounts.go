@@ -3,15 +3,18 @@ package api
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os/user"
-	"slices"
 	"strconv"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/nss"
 )
 
 // DisplayManagers are the accounts that draw the login screen. They are always exempt.
 var DisplayManagers = []string{"gdm", "gdm-greeter", "Debian-gdm", "lightdm", "sddm"}
+
+// lookupTimeout is for callers that have no deadline of their own.
+const lookupTimeout = 10 * time.Second
 
 // Accounts are users, and groups of them.
 type Accounts struct {
@@ -21,20 +24,43 @@ type Accounts struct {
 
 // Exempts asks NSS whether a user is one of the accounts, or always exempt. With an error the answer is no.
 func (a Accounts) Exempts(ctx context.Context, uid UID) (bool, error) {
+	exempt, err := a.Exemption(ctx, uid)
+	return exempt, unlessUnknown(err)
+}
+
+// Exemption is Exempts for those who must be sure of a no. It also fails where NSS does not know the user or
+// one of the groups, which is how a directory that is down looks.
+func (a Accounts) Exemption(ctx context.Context, uid UID) (bool, error) {
 	if uid == 0 {
 		return true, nil
 	}
-	return askNSS(ctx, uid.String(), func() (bool, error) { return a.lookUp(uid, true) })
+	account, err := nss.System.UserByID(ctx, uint32(uid))
+	if err != nil || IsDisplayManager(account.Username) {
+		return err == nil, err
+	}
+	return nss.System.Listed(ctx, account, a.Users, a.Groups)
 }
 
 // Include asks NSS whether a user is one of the accounts.
 func (a Accounts) Include(ctx context.Context, uid UID) (bool, error) {
-	return askNSS(ctx, uid.String(), func() (bool, error) { return a.lookUp(uid, false) })
+	account, err := nss.System.UserByID(ctx, uint32(uid))
+	if err != nil {
+		return false, unlessUnknown(err)
+	}
+	listed, err := nss.System.Listed(ctx, account, a.Users, a.Groups)
+	return listed, unlessUnknown(err)
+}
+
+func unlessUnknown(err error) error {
+	if nss.Unknown(err) {
+		return nil
+	}
+	return err
 }
 
 // LookUp asks NSS for a user's name. With an error it returns their number.
 func (u UID) LookUp(ctx context.Context) (string, error) {
-	account, err := askNSS(ctx, u.String(), func() (*user.User, error) { return user.LookupId(u.String()) })
+	account, err := nss.System.UserByID(ctx, uint32(u))
 	if err != nil {
 		return u.String(), err
 	}
@@ -43,7 +69,7 @@ func (u UID) LookUp(ctx context.Context) (string, error) {
 
 // LookUpUser asks NSS for a user's number.
 func LookUpUser(ctx context.Context, name string) (UID, error) {
-	account, err := askNSS(ctx, name, func() (*user.User, error) { return user.Lookup(name) })
+	account, err := nss.System.UserByName(ctx, name)
 	if err != nil {
 		return 0, cmp.Or(unlessUnknown(err), fmt.Errorf("this machine knows no user %.40q", name))
 	}
@@ -51,80 +77,24 @@ func LookUpUser(ctx context.Context, name string) (UID, error) {
 	return UID(uid), err
 }
 
-// askNSS leaves a call behind when ctx ends, since it cannot be cancelled.
-func askNSS[T any](ctx context.Context, about string, call func() (T, error)) (none T, _ error) {
-	type answer struct {
-		value T
-		err   error
-	}
-	done := make(chan answer, 1)
-	if ctx.Err() == nil {
-		go func() {
-			value, err := call()
-			done <- answer{value, err}
-		}()
-	}
-	select {
-	case a := <-done:
-		return a.value, a.err
-	case <-ctx.Done():
-		return none, fmt.Errorf("looking up user %.40s: %w", about, ctx.Err())
-	}
-}
-
-// lookUp compares numbers as well as names: a directory may know one account by several.
-func (a Accounts) lookUp(uid UID, displayManagers bool) (bool, error) {
-	account, err := user.LookupId(uid.String())
-	if err != nil {
-		return false, unlessUnknown(err)
-	}
-	if slices.Contains(a.Users, account.Username) || displayManagers && IsDisplayManager(account.Username) {
-		return true, nil
-	}
-	var failures error
-	for _, name := range a.Users {
-		listed, err := user.Lookup(name)
-		if err == nil && listed.Uid == account.Uid {
-			return true, nil
-		}
-		failures = errors.Join(failures, unlessUnknown(err))
-	}
-	if len(a.Groups) == 0 {
-		return false, failures
-	}
-	memberOf, err := account.GroupIds()
-	if err != nil {
-		return false, err
-	}
-	for _, name := range a.Groups {
-		group, err := user.LookupGroup(name)
-		if err == nil && slices.Contains(memberOf, group.Gid) {
-			return true, nil
-		}
-		failures = errors.Join(failures, unlessUnknown(err))
-	}
-	return false, failures
-}
-
-func unlessUnknown(err error) error {
-	if errors.As(err, new(user.UnknownUserError)) || errors.As(err, new(user.UnknownUserIdError)) ||
-		errors.As(err, new(user.UnknownGroupError)) {
-		return nil
-	}
-	return err
-}
-
-// Unknown describes each name that NSS does not know, as a key of a section of the policy.
+// Unknown describes each name that NSS does not know or does not answer for, as a key of a section of the policy.
 func (a Accounts) Unknown(section string) (warnings []string) {
-	for _, name := range a.Users {
-		if _, err := user.Lookup(name); err != nil {
-			warnings = append(warnings, fmt.Sprintf("%s.users: this machine knows no user %q", section, name))
+	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
+	defer cancel()
+	warn := func(kind, name string, err error) {
+		if nss.Unknown(err) {
+			warnings = append(warnings, fmt.Sprintf("%s.%ss: this machine knows no %[2]s %q", section, kind, name))
+		} else if err != nil {
+			warnings = append(warnings, fmt.Sprintf("%s.%ss: %v", section, kind, err))
 		}
 	}
+	for _, name := range a.Users {
+		_, err := nss.System.UserByName(ctx, name)
+		warn("user", name, err)
+	}
 	for _, name := range a.Groups {
-		if _, err := user.LookupGroup(name); err != nil {
-			warnings = append(warnings, fmt.Sprintf("%s.groups: this machine knows no group %q", section, name))
-		}
+		_, err := nss.System.GroupByName(ctx, name)
+		warn("group", name, err)
 	}
 	return warnings
 }

@@ -1,9 +1,11 @@
 package why
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/slow"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 )
@@ -81,23 +84,22 @@ func startTime(stat procfs.ProcStat) (time.Time, error) {
 	return time.Now().Add(time.Duration(stat.Starttime)*tick - time.Duration(uptime.Nano())), err
 }
 
+// environments keeps processes that hang from costing a thread each time that someone asks about them.
+var environments = slow.NewPool(16)
+
 // environment is the one that the process started with. Reading it can hang with the process, and is then given up.
 func environment(pid int) map[string]string {
-	read := make(chan []string, 1)
-	go func() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	variables, _ := slow.Do(ctx, environments, strconv.Itoa(pid), func() ([]string, error) {
 		proc, _ := procfs.NewProc(pid) // one that has ended has none
-		variables, _ := proc.Environ()
-		read <- variables
-	}()
+		return proc.Environ()
+	})
 	env := map[string]string{}
-	select {
-	case variables := <-read:
-		for _, variable := range variables {
-			if name, value, _ := strings.Cut(variable, "="); slices.Contains([]string{visibleDevices, jobVariable}, name) {
-				env[name] = value
-			}
+	for _, variable := range variables {
+		if name, value, _ := strings.Cut(variable, "="); slices.Contains([]string{visibleDevices, jobVariable}, name) {
+			env[name] = value
 		}
-	case <-time.After(time.Second):
 	}
 	return env
 }
