@@ -15,7 +15,7 @@ func Encode[T any](value T) Document[T] {
 	if err != nil {
 		panic(err) // only for channels, functions and the like
 	}
-	return Document[T](text)
+	return Document[T](EscapeJSON(text))
 }
 
 // Decode reads a document. It ignores fields that it does not know.

@@ -23,10 +23,7 @@ func (c *Calendar) Pass(g Ground) {
 		}
 	}
 	for i := range c.Bookings {
-		switch b := &c.Bookings[i]; {
-		case b.Begun():
-			b.Start = earlier(b.Start, g.Now) // the clock was set back, and the GPUs are not free meanwhile
-		case b.State == api.Scheduled && !b.Start.After(g.Now):
+		if b := &c.Bookings[i]; b.State == api.Scheduled && !b.Start.After(g.Now) {
 			b.State = api.Pending
 			if follows(*b, had) {
 				b.State, b.Since = api.Active, b.Start
@@ -50,9 +47,7 @@ func (c *Calendar) Plan(g Ground, shaken bool) {
 			shaken = c.roll(b, g) || shaken
 		}
 	}
-	for c.moveUp(g, shaken) {
-		shaken = true
-	}
+	c.planQueue(g, shaken)
 	for i := range c.Bookings {
 		if b := &c.Bookings[i]; b.State == api.Queued && b.overlaps(g.Now, g.Now.Add(time.Second)) {
 			b.State, b.Told = api.Pending, g.Now
@@ -92,23 +87,6 @@ func (b Booking) dueWarning(g Ground) bool {
 	})
 }
 
-// moveUp brings the first waiter forward that can be, and reports whether there was one.
-// A waiter keeps its place until it has a better one, so none is ever put back.
-func (c Calendar) moveUp(g Ground, shaken bool) bool {
-	for i, b := range c.Bookings {
-		lapsed := !b.End.After(g.Now) && b.GPUs != nil
-		if b.State != api.Queued || !shaken && !lapsed {
-			continue
-		}
-		c.place(&b, g)
-		if old := c.Bookings[i]; lapsed || b.GPUs != nil && (old.GPUs == nil || b.Start.Before(old.Start)) {
-			c.Bookings[i] = b
-			return true
-		}
-	}
-	return false
-}
-
 // Dodge moves a pending booking that named no GPUs onto some that nobody holds, so that nothing
 // need be ended for it. Being a change of plan, it must be saved.
 func (c *Calendar) Dodge(g Ground) {
@@ -116,7 +94,7 @@ func (c *Calendar) Dodge(g Ground) {
 		if b.State != api.Pending || b.Want.Named != nil || !g.heldByOthers(b.GPUs, b.UID) {
 			continue
 		}
-		if gpus := c.pick(b, b.Start, b.End, g); gpus != nil && !g.heldByOthers(gpus, b.UID) {
+		if gpus := c.timeline(g).pick(b, g.Now, b.End); gpus != nil && !g.heldByOthers(gpus, b.UID) {
 			c.Bookings[i].GPUs = gpus
 		}
 	}

@@ -79,10 +79,13 @@ type Use struct {
 }
 
 // Begun reports whether the booking's time has come.
-func (b Booking) Begun() bool { return b.State == api.Pending || b.State == api.Active }
+func (b Booking) Begun() bool { return begun(b.State) }
 
-func (b Booking) overlaps(start, end time.Time) bool {
-	return b.Start.Before(end) && start.Before(b.End) && b.Start.Before(b.End)
+func begun(state api.BookingState) bool { return state == api.Pending || state == api.Active }
+
+// overlaps takes a booking that has begun to have all the time before its end: a clock that is set back frees no GPU.
+func (b *Booking) overlaps(start, end time.Time) bool {
+	return start.Before(b.End) && b.Start.Before(b.End) && (b.Start.Before(end) || begun(b.State))
 }
 
 // Ending is why a booking ended.

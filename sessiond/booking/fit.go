@@ -9,8 +9,13 @@ import (
 )
 
 // around returns the bookings other than b that have any of the time from start to end.
-func (c Calendar) around(b Booking, start, end time.Time) []Booking {
-	return c.Select(func(other Booking) bool { return other.ID != b.ID && other.overlaps(start, end) })
+func (c Calendar) around(b Booking, start, end time.Time) (others []Booking) {
+	for i := range c.Bookings {
+		if other := &c.Bookings[i]; other.ID != b.ID && other.overlaps(start, end) {
+			others = append(others, *other)
+		}
+	}
+	return others
 }
 
 // free returns those of gpus that b could have beside others.
@@ -55,34 +60,6 @@ func (w Want) endFrom(start time.Time) time.Time {
 	return cmp.Or(w.Until, start.Add(time.Duration(w.Length)))
 }
 
-// pick returns the GPUs that b would get from start to end, or nil if it does not fit.
-func (c Calendar) pick(b Booking, start, end time.Time, g Ground) []GPU {
-	others := c.around(b, start, end)
-	gpus := free(b, b.Want.pool(g), others)
-	if !start.Before(end) || len(gpus) < b.Want.Count || !withinLimit(b, start, others) {
-		return nil
-	}
-	slices.SortStableFunc(gpus, func(x, y GPU) int { return c.nuisance(b, x, g) - c.nuisance(b, y, g) })
-	return slices.SortedFunc(slices.Values(gpus[:b.Want.Count]), func(x, y GPU) int { return x.Index - y.Index })
-}
-
-// nuisance ranks a GPU by what giving it to b would cost others. The user's own process counts for it,
-// since they mean to go on with that; but a run is new work, and wants an empty card.
-func (c Calendar) nuisance(b Booking, gpu GPU, g Ground) int {
-	current, _ := c.On(gpu)
-	switch mine, others := g.held(gpu, b.UID); {
-	case current.Rolling:
-		return 4
-	case others:
-		return 3
-	case mine && b.Run:
-		return 2
-	case mine:
-		return 0
-	}
-	return 1
-}
-
 func (g Ground) held(gpu GPU, uid api.UID) (mine, others bool) {
 	for _, hold := range g.Holds {
 		if hold.GPU.Is(gpu) {
@@ -90,35 +67,6 @@ func (g Ground) held(gpu GPU, uid api.UID) (mine, others bool) {
 		}
 	}
 	return mine, others
-}
-
-// earliest finds the first start, a multiple of step, at which b fits. Room opens only where a booking ends.
-func (c Calendar) earliest(b Booking, g Ground, step time.Duration) (time.Time, []GPU) {
-	from := later(g.Now, b.Want.At)
-	starts := []time.Time{from}
-	for _, other := range c.Bookings {
-		if other.End.After(from) {
-			starts = append(starts, other.End)
-		}
-	}
-	slices.SortFunc(starts, time.Time.Compare)
-	for _, start := range slices.CompactFunc(starts, time.Time.Equal) {
-		start = start.Add(step - time.Second).Truncate(step)
-		if gpus := c.pick(b, start, b.Want.endFrom(start), g); gpus != nil {
-			return start, gpus
-		}
-	}
-	return time.Time{}, nil
-}
-
-// place gives a queued booking the first room. If there is none, as before a fixed end, it waits without a place.
-func (c Calendar) place(b *Booking, g Ground) {
-	if b.Start, b.GPUs = c.earliest(*b, g, time.Second); b.GPUs == nil {
-		b.Start = b.Want.Until
-		b.End = b.Start
-	} else {
-		b.End = b.Want.endFrom(b.Start)
-	}
 }
 
 // reach returns how far towards goal b's end can move. Its user's own waiters are not in the way.
@@ -142,11 +90,13 @@ func (b Booking) yields(other Booking) bool { return other.State == api.Queued &
 // stretch moves b's end to one within its reach, and finds its user's waiters new places.
 func (c Calendar) stretch(b *Booking, end time.Time, g Ground) {
 	b.End, b.Told = end, g.Now
-	waiters := c.Select(b.yields)
+	t := c.timeline(g)
+	waiters := slices.DeleteFunc(slices.Clone(t.byUser[b.UID]), func(other *Booking) bool { return !b.yields(*other) })
 	for _, waiter := range waiters {
-		c.Get(waiter.ID).End = waiter.Start
+		t.move(waiter, waiter.Start, waiter.Start, nil)
 	}
 	for _, waiter := range waiters {
-		c.place(c.Get(waiter.ID), g)
+		start, end, gpus := t.firstRoom(waiter)
+		t.move(waiter, start, end, gpus)
 	}
 }

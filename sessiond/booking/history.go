@@ -3,11 +3,13 @@ package booking
 import (
 	"bufio"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -16,61 +18,103 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
+// recordKey tells the records of one booking from those of another.
 type recordKey struct {
 	id   api.BookingID
 	made int64 // a restored calendar can repeat a number
 }
 
-// History returns the ended bookings, oldest first, and a warning for the lines that it had to leave out.
-func (s Store) History() (records []Record, warnings []string, err error) {
-	file, err := os.Open(s.historyFile())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, nil
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	defer file.Close()
-	places := map[recordKey]int{}
-	var damaged []int
-	for lines, number := bufio.NewReader(file), 1; ; number++ {
-		line, err := lines.ReadString('\n')
-		if errors.Is(err, io.EOF) { // a line without its end is still being written
-			break
+// eachLine leaves out a last line without its end, which is still being written.
+func eachLine(file *os.File, visit func(number int, line []byte)) error {
+	lines := bufio.NewReader(io.NewSectionReader(file, 0, math.MaxInt64))
+	for number := 1; ; number++ {
+		line, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return nil
 		}
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		record, err := api.Document[Record](line).Decode()
-		key := recordKey{record.ID, record.Made.Unix()}
-		if i, seen := places[key]; err != nil || record.Version != FormatVersion {
-			damaged = append(damaged, number)
-		} else if seen {
-			records[i] = record
-		} else {
-			places[key], records = len(records), append(records, record)
-		}
+		visit(number, line)
 	}
-	if damaged != nil {
-		warnings = []string{fmt.Sprintf("%s:%d cannot be read; such lines are left out, %d in all", s.historyFile(), damaged[0], len(damaged))}
-	}
-	return records, warnings, nil
 }
 
-// Ledger is History with the bookings that are under way, as if they ended now. Those have no Ending.
-func (s Store) Ledger(now time.Time) ([]Record, []string, error) {
+// lastLines finds the line that counts for each booking. A crash can make one end twice.
+func lastLines(file *os.File) (map[recordKey]int, error) {
+	last := map[recordKey]int{}
+	return last, eachLine(file, func(number int, line []byte) {
+		var head struct {
+			Version int           `json:"version"`
+			ID      api.BookingID `json:"id"`
+			Made    time.Time     `json:"made"`
+		}
+		if json.Unmarshal(line, &head) == nil && head.Version == FormatVersion {
+			last[recordKey{head.ID, head.Made.Unix()}] = number
+		}
+	})
+}
+
+// EachEnded visits the ended bookings, oldest first, without keeping them. It warns of the lines that it left out.
+func (s Store) EachEnded(visit func(Record)) (warnings []string, err error) {
+	file, err := os.Open(s.historyFile())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	last, err := lastLines(file)
+	if err != nil {
+		return nil, err
+	}
+	var firstDamaged, damaged int
+	err = eachLine(file, func(number int, line []byte) {
+		var record Record
+		if json.Unmarshal(line, &record) != nil || record.Version != FormatVersion {
+			firstDamaged, damaged = cmp.Or(firstDamaged, number), damaged+1
+		} else if last[recordKey{record.ID, record.Made.Unix()}] == number {
+			visit(record)
+		}
+	})
+	if damaged > 0 {
+		warnings = append(warnings,
+			fmt.Sprintf("%s:%d cannot be read; such lines are left out, %d in all", s.historyFile(), firstDamaged,
+				damaged))
+	}
+	return warnings, err
+}
+
+// EachRecord is EachEnded, and then the bookings that are under way, as if they ended now. Those have no Ending.
+func (s Store) EachRecord(now time.Time, visit func(Record)) (warnings []string, err error) {
 	c, err := s.Load()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	records, warnings, err := s.History()
-	records = slices.DeleteFunc(records, func(r Record) bool {
-		b := c.Get(r.ID)
-		return b != nil && b.Made.Equal(r.Made)
+	current := map[recordKey]bool{}
+	for _, b := range c.Bookings {
+		current[recordKey{b.ID, b.Made.Unix()}] = true
+	}
+	warnings, err = s.EachEnded(func(r Record) {
+		if !current[recordKey{r.ID, r.Made.Unix()}] {
+			visit(r)
+		}
 	})
 	for _, b := range c.Select(func(b Booking) bool { return b.State == api.Active }) {
-		records = append(records, b.Record(now, ""))
+		visit(b.Record(now, ""))
 	}
+	return warnings, err
+}
+
+// History is EachEnded, all at once.
+func (s Store) History() (records []Record, warnings []string, err error) {
+	warnings, err = s.EachEnded(func(r Record) { records = append(records, r) })
+	return records, warnings, err
+}
+
+// Ledger is EachRecord, all at once.
+func (s Store) Ledger(now time.Time) (records []Record, warnings []string, err error) {
+	warnings, err = s.EachRecord(now, func(r Record) { records = append(records, r) })
 	return records, warnings, err
 }
 
@@ -100,18 +144,31 @@ func (r Record) Whose() string {
 	return r.User
 }
 
-// Usages adds the records up by user, the largest first.
-func Usages(records []Record, from, until time.Time) []Usage {
-	byUser := map[string]Usage{}
-	for _, r := range records {
-		if hours := r.GPUHours(from, until); hours > 0 {
-			sum := byUser[r.Whose()]
-			byUser[r.Whose()] = Usage{r.Whose(), sum.Bookings + 1, sum.GPUHours + hours}
-		}
+// Tally adds records up by user.
+type Tally map[string]Usage
+
+// Add counts what a booking had between two times.
+func (t Tally) Add(r Record, from, until time.Time) {
+	if hours := r.GPUHours(from, until); hours > 0 {
+		sum := t[r.Whose()]
+		t[r.Whose()] = Usage{r.Whose(), sum.Bookings + 1, sum.GPUHours + hours}
 	}
-	usages := slices.AppendSeq([]Usage{}, maps.Values(byUser))
+}
+
+// Usages returns the sums, the largest first.
+func (t Tally) Usages() []Usage {
+	usages := slices.AppendSeq([]Usage{}, maps.Values(t))
 	slices.SortFunc(usages, func(a, b Usage) int {
 		return cmp.Or(cmp.Compare(b.GPUHours, a.GPUHours), strings.Compare(a.User, b.User))
 	})
 	return usages
+}
+
+// Usages adds the records up by user, the largest first.
+func Usages(records []Record, from, until time.Time) []Usage {
+	tally := Tally{}
+	for _, r := range records {
+		tally.Add(r, from, until)
+	}
+	return tally.Usages()
 }

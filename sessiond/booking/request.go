@@ -1,6 +1,7 @@
 package booking
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,9 +15,10 @@ import (
 
 // Limits that no policy changes.
 const (
-	MaxNote     = 200 // characters
-	MaxBookings = 32  // of one user
-	MaxWaiters  = 32  // of one user, beside those
+	MaxNote     = 200  // characters
+	MaxBookings = 32   // of one user
+	MaxWaiters  = 32   // of one user, beside those
+	MaxQueue    = 4000 // of all users together
 )
 
 // A start that is this late still means now: it took time to type.
@@ -43,12 +45,15 @@ func (c *Calendar) Book(b Booking, wait bool, g Ground) (api.BookingID, error) {
 	if err := b.check(g); err != nil {
 		return 0, err
 	}
-	if b.GPUs = c.pick(b, b.Start, b.End, g); b.GPUs == nil {
+	t := c.timeline(g, b.Want.Named...)
+	if b.GPUs = t.pick(b, b.Start, b.End); b.GPUs == nil {
 		if !wait {
-			return 0, c.busy(b, g)
+			return 0, c.busy(b, t)
 		}
 		b.State = api.Queued
-		c.place(&b, g)
+		if b.Start, b.End, b.GPUs = t.firstRoom(&b); b.End.Sub(g.Now) > when.Longest {
+			return 0, fmt.Errorf("the GPUs are booked for the next %s; ask for fewer", when.Duration(when.Longest))
+		}
 	}
 	if err := c.checkRoom(b); err != nil {
 		return 0, err
@@ -70,6 +75,7 @@ func (b *Booking) untie() {
 
 func (b Booking) check(g Ground) error {
 	want, limits := b.Want, b.Limits
+	horizon := cmp.Or(limits.Horizon, when.Duration(when.Longest))
 	switch {
 	case utf8.RuneCountInString(string(b.Note)) > MaxNote:
 		return fmt.Errorf("the note is over the limit of %d characters; shorten it", MaxNote)
@@ -81,12 +87,13 @@ func (b Booking) check(g Ground) error {
 		return fmt.Errorf("that is %d GPUs, and your limit is %d at a time (max_gpus); ask for fewer", want.Count, limits.MaxGPUs)
 	case !want.At.IsZero() && want.At.Before(g.Now.Add(-lateness)):
 		return fmt.Errorf("%s has passed; give a later start", when.Format(want.At))
+	case b.Start.Sub(g.Now) > time.Duration(horizon):
+		return fmt.Errorf("you can book at most %s ahead (horizon); start by %s",
+			horizon, when.Format(g.Now.Add(time.Duration(horizon))))
 	case !b.End.After(b.Start):
 		return fmt.Errorf("it would end at %s, which is not after its start; give a later end", when.Format(b.End))
 	case b.End.Sub(g.Now) > when.Longest:
 		return errTooFar
-	case limits.Horizon > 0 && b.Start.Sub(g.Now) > time.Duration(limits.Horizon):
-		return fmt.Errorf("you can book at most %s ahead (horizon); start by %s", limits.Horizon, when.Format(g.Now.Add(time.Duration(limits.Horizon))))
 	}
 	return b.checkLength(b.End)
 }
@@ -102,6 +109,8 @@ func (c Calendar) checkRoom(b Booking) error {
 	queued := b.State == api.Queued
 	alike := len(c.Select(func(other Booking) bool { return other.UID == b.UID && (other.State == api.Queued) == queued }))
 	switch {
+	case queued && len(c.Bookings) >= MaxQueue && len(c.Queue()) >= MaxQueue:
+		return fmt.Errorf("the queue has %d requests, which is the limit; try again when some have started", MaxQueue)
 	case queued && alike >= MaxWaiters:
 		return fmt.Errorf("%s has %d requests in the queue, which is the limit; try again when one has started", b.User, MaxWaiters)
 	case !queued && alike >= MaxBookings:
@@ -110,9 +119,9 @@ func (c Calendar) checkRoom(b Booking) error {
 	return nil
 }
 
-func (c Calendar) busy(b Booking, g Ground) *BusyError {
-	busy := inTheWay(b, b.Want.pool(g), c.around(b, b.Start, b.End))
-	busy.Earliest, _ = c.earliest(b, g, time.Minute)
+func (c Calendar) busy(b Booking, t *timeline) *BusyError {
+	busy := inTheWay(b, b.Want.pool(t.ground), c.around(b, b.Start, b.End))
+	busy.Earliest, _ = t.earliest(&b, time.Minute, time.Time{})
 	return busy
 }
 

@@ -54,10 +54,8 @@ func (s Store) Load() (Calendar, error) {
 
 // lastID keeps a calendar that starts anew from repeating the history's numbers.
 func (s Store) lastID() (last api.BookingID) {
-	records, _, _ := s.History() // what cannot be read cannot be confused either
-	for _, record := range records {
-		last = max(last, record.ID)
-	}
+	// What cannot be read cannot be confused either.
+	_, _ = s.EachEnded(func(record Record) { last = max(last, record.ID) })
 	return last
 }
 
@@ -92,9 +90,9 @@ func (s Store) Save(c Calendar) error {
 	for _, record := range c.Unfiled {
 		lines = append(append(lines, api.Encode(record)...), '\n')
 	}
-	// The history comes first. After a crash in between, a booking ends a second time, and History keeps the later record.
-	if err := durable.Append(s.historyFile(), lines, 0o644); err != nil {
-		return err
-	}
-	return durable.Replace(s.calendarFile(), []byte(api.Encode(storedCalendar{FormatVersion, c})+"\n"), 0o644)
+	// The history comes first. After a crash in between, a booking ends a second time, and the later record counts.
+	text := []byte(api.Encode(storedCalendar{FormatVersion, c}) + "\n")
+	return durable.ReplaceAfter(s.calendarFile(), text, 0o644, func() error {
+		return durable.Append(s.historyFile(), lines, 0o644)
+	})
 }

@@ -15,6 +15,9 @@ var momentPattern = regexp.MustCompile(`^(?:(?P<day>today|tomorrow|(?:sun|mon|tu
 	`(?:(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)? ?(?:(?P<half>[ap])\.?m\.?)?` +
 	` ?(?P<zone>z|[a-z]{3,5}|[+-]\d\d(?::?\d\d)?)?)?$`)
 
+// lastMoment stands for all later ones. It is in the year 9999 in every zone, and JSON has no later year.
+var lastMoment = time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)
+
 var namedClocks = strings.NewReplacer("noon", "12:00", "midnight", "24:00")
 
 // ParseMoment reads "18:00", "6pm", "tomorrow 9:00", "mon 9am", "2027-01-05 14:00" or "in 2h", in now's zone.
@@ -51,7 +54,11 @@ func ParseMoment(text string, now, after time.Time) (time.Time, error) {
 		return time.Time{}, fmt.Errorf("%q is not the time zone here at that time; leave it out, or write UTC or +01:00", strings.ToUpper(part("zone")))
 	}
 	// Where none is later, the time has passed, which is for the caller to judge.
-	return moments[max(0, slices.IndexFunc(moments, after.Before))], nil
+	moment := moments[max(0, slices.IndexFunc(moments, after.Before))]
+	if moment.After(lastMoment) {
+		return lastMoment.In(now.Location()), nil
+	}
+	return moment, nil
 }
 
 func readClock(hour, minute, second, half string) (time.Duration, error) {
@@ -79,6 +86,9 @@ func readDays(name, date string, now, after time.Time) ([]time.Time, error) {
 		day, err := time.Parse("2006-1-2", date)
 		if err != nil {
 			return nil, fmt.Errorf("there is no day %s; write year-month-day", date)
+		}
+		if day.Year() < 1970 { // the first day of the year 1 would read as no time at all
+			return nil, fmt.Errorf("%s is before 1970; write year-month-day", date)
 		}
 		if !named(day) {
 			return nil, fmt.Errorf("%s is a %s; give the date alone", date, day.Weekday())

@@ -1,0 +1,231 @@
+package booking
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+)
+
+// timeline is a calendar sorted by GPU and by time. Finding room in it takes one walk along each GPU,
+// so a long queue can be planned anew at each change.
+type timeline struct {
+	ground Ground
+	tracks []*track
+	byGPU  map[GPU]*track
+	byUser map[api.UID][]*Booking
+}
+
+// track is the times at which one GPU is taken, in order.
+type track struct {
+	gpu     GPU
+	periods []period
+	rolling bool // it is under a run whose end moves on
+}
+
+// period is in Unix seconds.
+type period struct {
+	start, end int64
+	id         api.BookingID
+}
+
+func periodOf(b *Booking) period {
+	if b.Begun() { // see Booking.overlaps
+		return period{math.MinInt64, b.End.Unix(), b.ID}
+	}
+	return period{b.Start.Unix(), b.End.Unix(), b.ID}
+}
+
+// timeline points into c.Bookings. It can find room for any of them, and for a request that names the GPUs given.
+func (c Calendar) timeline(g Ground, named ...GPU) *timeline {
+	t := &timeline{ground: g, byGPU: map[GPU]*track{}, byUser: map[api.UID][]*Booking{}}
+	t.addTracks(g.GPUs)
+	t.addTracks(named)
+	for i := range c.Bookings {
+		t.addTracks(c.Bookings[i].GPUs)
+		t.addTracks(c.Bookings[i].Want.Named)
+	}
+	for i := range c.Bookings {
+		b := &c.Bookings[i]
+		t.byUser[b.UID] = append(t.byUser[b.UID], b)
+		t.enter(b)
+	}
+	return t
+}
+
+func (t *timeline) addTracks(gpus []GPU) {
+	for _, gpu := range gpus {
+		if t.byGPU[gpu] == nil {
+			t.byGPU[gpu] = &track{gpu: gpu}
+			t.tracks = append(t.tracks, t.byGPU[gpu])
+		}
+	}
+}
+
+func (b *Booking) takes(gpu GPU) bool {
+	return b.Start.Before(b.End) && (b.Want.Exclusive || gpu.In(b.GPUs))
+}
+
+func (t *timeline) enter(b *Booking) {
+	for _, track := range t.tracks {
+		if p := periodOf(b); b.takes(track.gpu) {
+			track.periods = slices.Insert(track.periods, track.firstFrom(p.start), p)
+			track.rolling = track.rolling || b.Rolling && b.Begun()
+		}
+	}
+}
+
+func (t *timeline) remove(b *Booking) {
+	for _, track := range t.tracks {
+		if b.takes(track.gpu) {
+			i := track.firstFrom(periodOf(b).start)
+			i += slices.IndexFunc(track.periods[i:], func(p period) bool { return p.id == b.ID })
+			track.periods = slices.Delete(track.periods, i, i+1)
+		}
+	}
+}
+
+func (t *track) firstFrom(start int64) int {
+	return sort.Search(len(t.periods), func(i int) bool { return t.periods[i].start >= start })
+}
+
+// move gives one of the calendar's bookings another place.
+func (t *timeline) move(b *Booking, start, end time.Time, gpus []GPU) {
+	t.remove(b)
+	b.Start, b.End, b.GPUs = start, end, gpus
+	t.enter(b)
+}
+
+// cursor walks along a track once.
+type cursor struct {
+	ahead []period
+	free  int64 // the first start that is not known to be taken
+}
+
+// advance finds the first start from from on at which the track has room for b.
+func (c *cursor) advance(b *Booking, from int64) {
+	ahead, free, length := c.ahead, max(c.free, from), int64(time.Duration(b.Want.Length)/time.Second)
+	fixed, until := !b.Want.Until.IsZero(), b.Want.Until.Unix()
+	for ; len(ahead) > 0; ahead = ahead[1:] {
+		if fixed && ahead[0].start >= until || !fixed && ahead[0].start >= free+length {
+			break
+		}
+		if ahead[0].id != b.ID {
+			free = max(free, ahead[0].end)
+		}
+	}
+	c.ahead, c.free = ahead, free
+}
+
+// earliest finds the first start, a multiple of step, at which b fits. It looks no further than limit, if that is set.
+func (t *timeline) earliest(b *Booking, step time.Duration, limit time.Time) (time.Time, []GPU) {
+	tracks, needed := t.tracksFor(b)
+	cursors, frees := make([]cursor, len(tracks)), make([]int64, len(tracks))
+	for i, track := range tracks {
+		cursors[i] = cursor{track.periods, math.MinInt64}
+	}
+	last, seconds := int64(math.MaxInt64), int64(step/time.Second)
+	if limit = cmp.Or(limit, b.Want.Until); !limit.IsZero() {
+		last = limit.Unix() - 1
+	}
+	for from := later(t.ground.Now, b.Want.At).Unix(); needed <= len(tracks); {
+		if from = (from + seconds - 1) / seconds * seconds; from > last {
+			break
+		}
+		for i := range cursors {
+			cursors[i].advance(b, from)
+			frees[i] = cursors[i].free
+		}
+		if slices.Sort(frees); frees[needed-1] > from {
+			from = frees[needed-1]
+			continue
+		}
+		start := time.Unix(from, 0).UTC()
+		if own := t.ownAround(b, start); !withinLimit(*b, start, own) { // until one of those ends
+			from = slices.MinFunc(own, func(x, y Booking) int { return x.End.Compare(y.End) }).End.Unix()
+			continue
+		}
+		var open []*track
+		for i, track := range tracks {
+			if cursors[i].free == from {
+				open = append(open, track)
+			}
+		}
+		return start, t.choose(b, open)
+	}
+	return time.Time{}, nil
+}
+
+// tracksFor returns the tracks that would do, and how many of them must have room.
+func (t *timeline) tracksFor(b *Booking) (tracks []*track, needed int) {
+	if b.Want.Exclusive {
+		return t.tracks, len(t.tracks)
+	}
+	for _, gpu := range b.Want.pool(t.ground) {
+		tracks = append(tracks, t.byGPU[gpu])
+	}
+	return tracks, b.Want.Count
+}
+
+// ownAround returns the other bookings of b's user that count towards its limit, were it to start then.
+func (t *timeline) ownAround(b *Booking, start time.Time) (own []Booking) {
+	if b.Limits.MaxGPUs == 0 {
+		return nil
+	}
+	end := b.Want.endFrom(start)
+	for _, other := range t.byUser[b.UID] {
+		if other.ID != b.ID && other.overlaps(start, end) {
+			own = append(own, *other)
+		}
+	}
+	return own
+}
+
+// choose returns those of the open tracks' GPUs that cost others least.
+func (t *timeline) choose(b *Booking, open []*track) (gpus []GPU) {
+	pool := b.Want.pool(t.ground)
+	open = slices.DeleteFunc(open, func(track *track) bool { return !slices.Contains(pool, track.gpu) })
+	if len(open) < b.Want.Count {
+		return nil
+	}
+	slices.SortStableFunc(open, func(x, y *track) int { return t.nuisance(b, x) - t.nuisance(b, y) })
+	for _, track := range open[:b.Want.Count] {
+		gpus = append(gpus, track.gpu)
+	}
+	slices.SortFunc(gpus, func(x, y GPU) int { return x.Index - y.Index })
+	return gpus
+}
+
+// nuisance ranks a GPU by what giving it to b would cost others. The user's own process counts for it,
+// since they mean to go on with that; but a run is new work, and wants an empty card.
+func (t *timeline) nuisance(b *Booking, track *track) int {
+	switch mine, others := t.ground.held(track.gpu, b.UID); {
+	case track.rolling:
+		return 4
+	case others:
+		return 3
+	case mine && b.Run:
+		return 2
+	case mine:
+		return 0
+	}
+	return 1
+}
+
+// pick returns the GPUs that b would get from start to end, or nil if it does not fit.
+func (t *timeline) pick(b Booking, start, end time.Time) []GPU {
+	b.Want.At, b.Want.Until = start, end
+	_, gpus := t.earliest(&b, time.Second, earlier(end, later(start, t.ground.Now).Add(time.Second)))
+	return gpus
+}
+
+// firstRoom is where a waiter belongs. If there is no room, as before a fixed end, it waits without a place.
+func (t *timeline) firstRoom(b *Booking) (start, end time.Time, gpus []GPU) {
+	if start, gpus = t.earliest(b, time.Second, time.Time{}); gpus == nil {
+		return b.Want.Until, b.Want.Until, nil
+	}
+	return start, b.Want.endFrom(start), gpus
+}
