@@ -3,12 +3,14 @@ package gate
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
@@ -71,7 +73,7 @@ func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inve
 	}
 	for _, unit := range units {
 		if g.loads(ctx, unit) {
-			err = errors.Join(err, g.set(ctx, unit, rule))
+			err = errors.Join(err, g.setLasting(ctx, unit, rule))
 		} else {
 			unknown = append(unknown, unit)
 		}
@@ -116,13 +118,14 @@ func (g *Gate) loads(ctx context.Context, unit string) bool {
 	return err != nil || state.Value.Value() == "loaded"
 }
 
-func writeFloor(unit string, devices []string) error {
-	var text strings.Builder
-	fmt.Fprintf(&text, "# Kept by gpu-sessiond, and removed by \"sessiond disable\". Do not edit.\n[%s]\nDeviceAllow=\n", unitKind(unit))
+func writeFloor(name string, devices []string) error {
+	options := []*unit.UnitOption{unit.NewUnitOption(unitKind(name), "DeviceAllow", "")}
 	for _, device := range devices {
-		fmt.Fprintf(&text, "DeviceAllow=%s rwm\n", device)
+		options = append(options, unit.NewUnitOption(unitKind(name), "DeviceAllow", device+" rwm"))
 	}
-	return durable.Replace(floorDropIn(unit), []byte(text.String()), 0o644)
+	text, _ := io.ReadAll(unit.Serialize(options)) // it reads from memory
+	const heading = "# Kept by gpu-sessiond, and removed by \"sessiond disable\". Do not edit.\n"
+	return durable.Replace(floorDropIn(name), append([]byte(heading), text...), 0o644)
 }
 
 func removeDropIn(path string) error {

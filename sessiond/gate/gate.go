@@ -75,6 +75,18 @@ func (g *Gate) SetUser(ctx context.Context, uid api.UID, rule Rule) error {
 	if user.rule.Equal(rule) {
 		return nil
 	}
+	return g.send(ctx, uid, user, rule)
+}
+
+// ResendUser is SetUser, also if they should have the rule already.
+func (g *Gate) ResendUser(ctx context.Context, uid api.UID, rule Rule) error {
+	user := g.user(uid)
+	user.Lock()
+	defer user.Unlock()
+	return g.send(ctx, uid, user, rule)
+}
+
+func (g *Gate) send(ctx context.Context, uid api.UID, user *user, rule Rule) error {
 	user.rule = Rule{}
 	err := g.set(ctx, process.SliceOf(uid), rule)
 	for _, scope := range scopesUnder(process.SliceOf(uid)) {

@@ -103,6 +103,9 @@ func writeEach(path string, entries []string) error {
 
 // leaveLegacyJob takes a process out of the v1 controllers that Slurm uses and systemd does not.
 func leaveLegacyJob(pid int) error {
+	if !process.CgroupV1() {
+		return nil
+	}
 	place, err := process.PlaceOf(pid)
 	for controller, path := range map[string]string{"freezer": place.Freezer, "cpuset": place.CPUSet} {
 		if strings.Contains(path, "/step_extern") {

@@ -44,6 +44,8 @@ type Inventory struct {
 	Cards    []Card
 	Shared   map[string]uint32 // the driver's dynamic majors, such as nvidia-uvm's, by name
 	OtherDRM []api.Device      // nodes of graphics devices that are not NVIDIA's
+	// Unread are the GPUs that the driver did not describe. Each has only its address and the index that Cards skips.
+	Unread []api.GPU
 }
 
 // Survey is what the kernel says of its drivers without calling into any. It is cheap,
@@ -85,6 +87,44 @@ func TakeSurvey(root fs.FS) (Survey, error) {
 
 // Inventory asks the driver about each GPU of the survey. A stuck GPU can hang it.
 func (s Survey) Inventory(root fs.FS) (Inventory, error) {
+	inventory, err := s.Gather(func(bus string) (Information, error) { return ReadInformation(root, bus) })
+	if err != nil {
+		return Inventory{}, err
+	}
+	return inventory, nil
+}
+
+// Information is what the driver says of one GPU.
+type Information struct {
+	Model, UUID string
+	Minor       uint32
+	Excluded    bool
+}
+
+// ReadInformation asks the driver about one GPU. A stuck GPU can hang it.
+func ReadInformation(root fs.FS, bus string) (Information, error) {
+	file := path.Join(gpusDir, bus, "information")
+	text, err := fs.ReadFile(root, file)
+	if err != nil {
+		return Information{}, err
+	}
+	fields := parseFields(text)
+	if fields["GPU Excluded"] == "Yes" || fields["Blacklisted"] == "Yes" {
+		return Information{Excluded: true}, nil
+	}
+	minor, err := strconv.ParseUint(fields["Device Minor"], 10, 8)
+	if err != nil || uint32(minor) > api.Canary.Minor { // those above are nvidiactl and its like
+		return Information{}, fmt.Errorf("/%s gives no Device Minor", file)
+	}
+	info := Information{Model: fields["Model"], Minor: uint32(minor)}
+	if uuidPattern.MatchString(fields["GPU UUID"]) { // question marks, until the GPU is first used
+		info.UUID = fields["GPU UUID"]
+	}
+	return info, nil
+}
+
+// Gather makes an inventory of the GPUs that describe succeeds for. The error is about the others, which are Unread.
+func (s Survey) Gather(describe func(bus string) (Information, error)) (_ Inventory, failures error) {
 	inventory := Inventory{Shared: map[string]uint32{}}
 	for line := range strings.Lines(s.CharDrivers) {
 		var number uint32
@@ -101,29 +141,21 @@ func (s Survey) Inventory(root fs.FS) (Inventory, error) {
 	inventory.OtherDRM = drm[""]
 
 	for _, bus := range s.Buses {
-		file := path.Join(gpusDir, bus, "information")
-		text, err := fs.ReadFile(root, file)
-		if err != nil {
-			return Inventory{}, err
+		found := api.GPU{Index: len(inventory.Cards) + len(inventory.Unread), Bus: bus, Managed: true}
+		info, err := describe(bus)
+		taken := slices.ContainsFunc(inventory.Cards, func(c Card) bool { return c.Device.Minor == info.Minor })
+		if err == nil && taken && !info.Excluded {
+			err = fmt.Errorf("the driver gives the GPU at %s the Device Minor of another", bus)
 		}
-		fields := parseFields(text)
-		if fields["GPU Excluded"] == "Yes" || fields["Blacklisted"] == "Yes" {
-			continue // nvidia-smi gives it no index
+		switch {
+		case err != nil:
+			inventory.Unread, failures = append(inventory.Unread, found), errors.Join(failures, err)
+		case !info.Excluded: // nvidia-smi gives that one no index
+			found.Model, found.UUID, found.Device = info.Model, info.UUID, api.Device{Major: major, Minor: info.Minor}
+			inventory.Cards = append(inventory.Cards, Card{found, drm[bus]})
 		}
-		minor, err := strconv.ParseUint(fields["Device Minor"], 10, 8)
-		if err != nil {
-			return Inventory{}, fmt.Errorf("/%s gives no Device Minor", file)
-		}
-		card := Card{DRM: drm[bus], GPU: api.GPU{
-			Index: len(inventory.Cards), Model: fields["Model"], Bus: bus,
-			Device: api.Device{Major: major, Minor: uint32(minor)}, Managed: true,
-		}}
-		if uuidPattern.MatchString(fields["GPU UUID"]) { // question marks, until the GPU is first used
-			card.UUID = fields["GPU UUID"]
-		}
-		inventory.Cards = append(inventory.Cards, card)
 	}
-	return inventory, nil
+	return inventory, failures
 }
 
 // Find returns this machine's inventory, or an empty one if it cannot be read.
@@ -158,12 +190,14 @@ func parseFields(text []byte) map[string]string {
 	return fields
 }
 
-// GPUs returns the cards as the API shows them.
+// GPUs returns the cards as the API shows them, each at its index.
 func (inv Inventory) GPUs() []api.GPU {
 	gpus := []api.GPU{}
 	for _, card := range inv.Cards {
 		gpus = append(gpus, card.GPU)
 	}
+	gpus = append(gpus, inv.Unread...)
+	slices.SortStableFunc(gpus, func(a, b api.GPU) int { return a.Index - b.Index })
 	return gpus
 }
 

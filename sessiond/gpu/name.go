@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
 var (
@@ -45,20 +47,28 @@ var indexRange = regexp.MustCompile(`^(\d{1,3})(?:-(\d{1,3}))?$`)
 
 // Pick returns the cards that a user names by index, by a range such as "2-3", by UUID or by PCI address.
 func (inv Inventory) Pick(names []string) ([]Card, error) {
-	picked := make([]bool, len(inv.Cards))
+	all := inv.GPUs()
+	picked := make([]bool, len(all))
 	for _, name := range names {
 		name = strings.TrimSpace(name)
-		first := slices.IndexFunc(inv.Cards, func(c Card) bool { return c.isNamed(name) })
+		first := slices.IndexFunc(all, func(gpu api.GPU) bool { return Card{GPU: gpu}.isNamed(name) })
 		last := first
 		if span := indexRange.FindStringSubmatch(name); span != nil {
 			first, _ = strconv.Atoi(span[1]) // the pattern has checked both
 			last, _ = strconv.Atoi(cmp.Or(span[2], span[1]))
 		}
-		if first < 0 || last < first || last >= len(inv.Cards) {
-			return nil, fmt.Errorf(`%.60q names no GPU of this machine's %d; give indexes from "sessiond status", as in 0,2-3`, name, len(inv.Cards))
+		if first < 0 || last < first || last >= len(all) {
+			return nil, fmt.Errorf(
+				`%.60q names no GPU of this machine's %d; give indexes from "sessiond status", as in 0,2-3`,
+				name, len(all))
 		}
 		for i := first; i <= last; i++ {
 			picked[i] = true
+		}
+	}
+	for _, gpu := range inv.Unread {
+		if picked[gpu.Index] {
+			return nil, fmt.Errorf("the driver does not answer for GPU %d; choose another", gpu.Index)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(inv.Cards), func(c Card) bool { return !picked[c.Index] }), nil

@@ -29,18 +29,25 @@ type Process struct {
 	Exiting   bool
 	Display   bool // it has a DRM node open that can drive a screen
 	MPSServer bool
+	// ControlOnly means that it has the control node open, and no GPU. That cannot get it a GPU, but it can keep
+	// memory on one. Devices are then those that it was last seen with, if any.
+	ControlOnly bool
 }
 
 // inspector serves one scan.
 type inspector struct {
-	devices []api.Device
+	devices []api.Device // with the control node
+	control api.Device
 
 	mu     sync.Mutex
 	mapped map[string]api.Device // what each mapped file is, by its "device inode"; zero for all but character devices
 }
 
-func newInspector(devices []api.Device) *inspector {
-	return &inspector{devices: devices, mapped: map[string]api.Device{}}
+func newInspector(devices []api.Device, control api.Device) *inspector {
+	if control != (api.Device{}) {
+		devices = append(slices.Clone(devices), control)
+	}
+	return &inspector{devices: devices, control: control, mapped: map[string]api.Device{}}
 }
 
 // buffers spare a scan of many processes its garbage.
@@ -73,7 +80,7 @@ func (in *inspector) inspectThread(i *inspection, tid int, buffer []byte) (hasMe
 	}
 	// What the descriptors show stands, should the mappings hang.
 	if held := in.watched(open); held != nil {
-		if err := describe(i, tid, held, open); err != nil {
+		if err := in.describe(i, tid, held, open); err != nil {
 			return false, err
 		}
 	}
@@ -83,7 +90,7 @@ func (in *inspector) inspectThread(i *inspection, tid int, buffer []byte) (hasMe
 	case held == nil:
 		i.holder.Store(nil)
 	case len(held) > len(in.watched(open)):
-		err = describe(i, tid, held, open)
+		err = in.describe(i, tid, held, open)
 	}
 	return hasMemory, err
 }
@@ -201,7 +208,7 @@ func (in *inspector) mappedDevice(dir string, line []byte) api.Device {
 }
 
 // describe gives an inspection its holder. tid is a thread of the process that has not ended.
-func describe(i *inspection, tid int, held, open []api.Device) error {
+func (in *inspector) describe(i *inspection, tid int, held, open []api.Device) error {
 	const firstRenderMinor = 128 // DRM's nodes for screens come before
 	stat, statErr := process.Stat(i.pid)
 	thread, threadErr := process.Stat(tid)
@@ -211,10 +218,16 @@ func describe(i *inspection, tid int, held, open []api.Device) error {
 		return err
 	}
 	p := Process{
-		ID: process.IDOf(i.pid, stat), Name: process.NameOf(stat), UID: uid, Place: place, Devices: held,
+		ID: process.IDOf(i.pid, stat), Name: process.NameOf(stat), UID: uid, Place: place,
 		Exiting:   thread.Flags&process.ExitingFlag != 0,
 		Display:   slices.ContainsFunc(open, func(d api.Device) bool { return d.Major == gpu.DRMMajor && d.Minor < firstRenderMinor }),
 		MPSServer: runsRootsProgram(tid, "nvidia-cuda-mps-server"),
+	}
+	p.Devices = slices.DeleteFunc(held, func(d api.Device) bool { return d == in.control })
+	if p.ControlOnly = len(p.Devices) == 0; p.ControlOnly {
+		if p.Devices = nil; i.before != nil && i.before.ID == p.ID {
+			p.Devices = i.before.Devices
+		}
 	}
 	p.Job, p.InJob = slurm.JobOf(tid, place)
 	i.holder.Store(&p)

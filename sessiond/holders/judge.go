@@ -27,9 +27,9 @@ func LookUpAccounts(ctx context.Context, p policy.Policy) func(api.UID) Account 
 	accounts := map[api.UID]Account{}
 	return func(uid api.UID) Account {
 		if _, asked := accounts[uid]; !asked {
-			name, nameErr := uid.LookUp(ctx)
-			exempt, exemptErr := p.Exempt.Exempts(ctx, uid)
-			accounts[uid] = Account{Name: name, Exempt: exempt, Known: nameErr == nil && exemptErr == nil}
+			name, _ := uid.LookUp(ctx) // a number will do
+			exempt, err := p.Exempt.Exemption(ctx, uid)
+			accounts[uid] = Account{Name: name, Exempt: exempt, Known: err == nil}
 		}
 		return accounts[uid]
 	}
@@ -44,6 +44,9 @@ type Facts struct {
 	Account    func(api.UID) Account
 	AtSeat     func(api.UID) bool  // whether a user is logged in at the machine's own screen
 	JobMayHave func(gpu.Card) bool // true also where that is not known
+	// SeatsUnknown means that logind did not answer. A holder that may be the display server is then spared,
+	// but unlike the display server it stays in the way of a hand-over.
+	SeatsUnknown bool
 }
 
 // Verdict is the judgement of one process's hold on one GPU.
@@ -80,6 +83,27 @@ func Judge(processes []Process, f Facts) (verdicts []Verdict) {
 
 func (p Process) holds(card gpu.Card) bool {
 	return slices.ContainsFunc(card.Nodes(), func(node api.Device) bool { return slices.Contains(p.Devices, node) })
+}
+
+// Users are those whose accounts Judge may ask for.
+func (p Process) Users() []api.UID {
+	inSlice, _ := p.Place.User()
+	return slices.Compact([]api.UID{p.UID, p.owner(), inSlice})
+}
+
+// Unexplained returns the processes that have only the control node open, and no reason to. They hold no GPU that
+// can be named, so they are in nobody's way.
+func Unexplained(processes []Process, f Facts) (unexplained []Process) {
+	for _, p := range processes {
+		if !p.ControlOnly || p.Devices != nil || p.InJob || f.isService(p) || f.Account(p.owner()).Exempt {
+			continue
+		}
+		if !slices.ContainsFunc(f.Calendar.Bookings,
+			func(b booking.Booking) bool { return b.Begun() && b.UID == p.owner() }) {
+			unexplained = append(unexplained, p)
+		}
+	}
+	return unexplained
 }
 
 // owner is the user whose grant the process lives under: that of a rootless container has another uid.
@@ -132,8 +156,11 @@ func (f Facts) isService(p Process) bool {
 			}
 		}
 	}
+	if p.MPSServer && p.UID == 0 { // it serves whoever has the GPU, and its clients are holders themselves
+		return true
+	}
 	if uid, inSlice := p.Place.User(); inSlice {
-		return api.IsDisplayManager(f.Account(uid).Name) || p.Display && f.AtSeat(uid)
+		return api.IsDisplayManager(f.Account(uid).Name) || p.Display && !f.SeatsUnknown && f.AtSeat(uid)
 	}
 	return p.Place.Container() == "" && isSystemAccount(p.UID) && strings.HasSuffix(p.Place.Leaf(), ".service")
 }
@@ -156,7 +183,13 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 	case standing == api.Container && strays.Containers != policy.Kill:
 		return "this machine only reports containers"
 	case !f.Account(p.owner()).Known:
-		return "its user cannot be looked up, and may be exempt"
+		return "its user or an exempt group cannot be looked up, so it may be exempt"
+	case p.Display && f.SeatsUnknown:
+		return "logind does not answer, so it may be the display server"
+	case p.ControlOnly:
+		return "it has closed the GPU but kept /dev/nvidiactl open, so it may or may not still use the GPU"
+	case p.MPSServer && slices.ContainsFunc(all, p.serves):
+		return "it is an MPS server that may have clients"
 	case slices.ContainsFunc(all, func(server Process) bool { return server.serves(p) }):
 		return "it may be a client of MPS, whose end can harm the others"
 	}
@@ -180,6 +213,6 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 
 // serves reports whether p is an MPS server that client could be using. One of root's serves every user.
 func (p Process) serves(client Process) bool {
-	return p.MPSServer && (p.UID == client.UID || p.UID == 0) &&
+	return p.MPSServer && !client.MPSServer && (p.UID == client.UID || p.UID == 0) &&
 		slices.ContainsFunc(p.Devices, func(device api.Device) bool { return slices.Contains(client.Devices, device) })
 }

@@ -88,6 +88,48 @@ func TestWhoIsEndedAndWhoIsSpared(t *testing.T) {
 	}
 }
 
+func TestWhatCannotBeToldIsNeitherEndedNorHandedOver(t *testing.T) {
+	overrun := holder(bo, inLogin(bo, "session-1.scope"), 1)
+	for name, doubt := range map[string]func(*Facts, *Process){
+		"logind does not answer": func(f *Facts, p *Process) { f.SeatsUnknown, p.Display = true, true },
+		"NSS does not answer":    func(f *Facts, _ *Process) { f.Account = func(api.UID) Account { return Account{} } },
+		"only nvidiactl is left": func(_ *Facts, p *Process) { p.ControlOnly = true },
+	} {
+		f, p := killing(), overrun
+		doubt(&f, &p)
+		if v := Judge([]Process{p}, f)[0]; v.Condemned() || !v.InTheWay(ann) {
+			t.Errorf("%s: %+v", name, v)
+		}
+	}
+}
+
+func TestMPSServerIsSparedOnlyForItsClients(t *testing.T) {
+	client := holder(bo, inLogin(bo, "session-1.scope"), 1)
+	server, roots := client, holder(0, inLogin(0, "session-2.scope"), 1)
+	server.MPSServer, roots.MPSServer = true, true
+	for _, v := range Judge([]Process{server, client}, killing()) {
+		if v.Condemned() {
+			t.Errorf("with a client: %+v", v)
+		}
+	}
+	if v := Judge([]Process{server}, killing())[0]; !v.Condemned() {
+		t.Errorf("idle: %+v", v)
+	}
+	if v := Judge([]Process{roots}, killing())[0]; v.Condemned() || v.InTheWay(ann) {
+		t.Errorf("root's: %+v", v)
+	}
+}
+
+func TestControlNodeNeedsAReason(t *testing.T) {
+	for uid, want := range map[api.UID]int{ann: 0, admin: 0, bo: 1} {
+		p := holder(uid, inLogin(uid, "session-1.scope"))
+		p.ControlOnly = true
+		if got := Unexplained([]Process{p}, killing()); len(got) != want || Judge([]Process{p}, killing()) != nil {
+			t.Errorf("user %d: got %+v", uid, got)
+		}
+	}
+}
+
 func TestByDefaultOnlyAnOverrunInTheWayIsEnded(t *testing.T) {
 	f := killing()
 	f.Policy = policy.Default()

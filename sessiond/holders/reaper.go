@@ -23,8 +23,33 @@ const dying = 10 * time.Second
 
 // Reaper takes condemned holders through their stages. The zero value is ready to use.
 type Reaper struct {
+	Processes Processes // nil for the machine's own
+
 	mu    sync.Mutex
 	cases map[process.ID]proceeding
+}
+
+// Processes is what a reaper does to processes, and asks of them.
+type Processes interface {
+	Signal(process.ID, unix.Signal) error
+	Ended(process.ID) bool
+	Exiting(process.ID) bool
+}
+
+// Kernel is the machine's processes.
+type Kernel struct{}
+
+// Ended is false where that cannot be told.
+func (Kernel) Ended(id process.ID) bool { return id.Ended() }
+
+// Exiting reports whether the process is on its way out.
+func (Kernel) Exiting(id process.ID) bool { return id.Exiting() }
+
+func (r *Reaper) processes() Processes {
+	if r.Processes == nil {
+		return Kernel{}
+	}
+	return r.Processes
 }
 
 // proceeding is how far things have come with a process that has no claim.
@@ -63,7 +88,8 @@ func (r *Reaper) Pass(verdicts []Verdict, timing policy.Strays, now time.Time, d
 		}
 		event := Event{Verdict: next.worst(), Signal: signal}
 		if signal != 0 && !dryRun {
-			if event.Err = send(id, signal); errors.Is(event.Err, process.ErrEnded) || errors.Is(event.Err, unix.ESRCH) {
+			if event.Err = r.processes().Signal(id, signal); errors.Is(event.Err, process.ErrEnded) ||
+				errors.Is(event.Err, unix.ESRCH) {
 				delete(cases, id)
 				continue
 			}
@@ -83,7 +109,7 @@ func (r *Reaper) Pass(verdicts []Verdict, timing policy.Strays, now time.Time, d
 func (r *Reaper) carriedOver() map[process.ID]proceeding {
 	cases := map[process.ID]proceeding{}
 	for id, c := range r.cases {
-		if c.doomed() && !id.Ended() || c.stage == api.Terminated && id.Exiting() {
+		if c.doomed() && !r.processes().Ended(id) || c.stage == api.Terminated && r.processes().Exiting(id) {
 			cases[id] = c
 		}
 	}
@@ -120,7 +146,8 @@ func (c proceeding) stamp(v Verdict) Verdict {
 	return v
 }
 
-func send(id process.ID, signal unix.Signal) error {
+// Signal goes through a pidfd, so that it reaches no later process with the same number.
+func (Kernel) Signal(id process.ID, signal unix.Signal) error {
 	handle, err := id.Open()
 	if err != nil {
 		return err

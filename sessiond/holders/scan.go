@@ -24,6 +24,9 @@ const (
 
 // Scanner finds holders. The zero value is ready to use.
 type Scanner struct {
+	// Control, if it is set, is the node that serves all GPUs. See Process.ControlOnly.
+	Control api.Device
+
 	mu      sync.Mutex
 	devices []api.Device
 	last    map[int]*inspection
@@ -39,6 +42,7 @@ type Findings struct {
 type inspection struct {
 	pid     int
 	cpuTime time.Duration // before the look; 0 where the kernel does not tell
+	before  *Process      // what the last look found
 	holder  atomic.Pointer[Process]
 	err     error
 	done    atomic.Bool
@@ -64,14 +68,15 @@ func (s *Scanner) Scan(devices []api.Device) (Findings, error) {
 		default:
 			next := &inspection{pid: pid, cpuTime: cpuTime}
 			if last != nil {
-				next.holder.Store(last.holder.Load())
+				next.before = last.holder.Load()
+				next.holder.Store(next.before)
 			}
 			last, due = next, append(due, next)
 		}
 		all[pid] = last
 	}
 	s.last, s.devices = all, devices
-	inspectAll(due, newInspector(devices).inspect)
+	inspectAll(due, newInspector(devices, s.Control).inspect)
 
 	var findings Findings
 	for _, pid := range pids {

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -23,6 +24,28 @@ func TestScanFollowsAProcessThatOpensAndCloses(t *testing.T) {
 		findings, err := s.Scan(devFull)
 		if got := slices.ContainsFunc(findings.Holders, func(p Process) bool { return p.ID.PID == shell.PID && p.Name == "sh" }); err != nil || got != step.want {
 			t.Errorf("after %q: got %v, %v", step.line, got, err)
+		}
+	}
+}
+
+func TestScanSeesAProcessThatKeepsOnlyTheControlNode(t *testing.T) {
+	shell, run := child(t, "true")
+	s := Scanner{Control: api.Device{Major: 1, Minor: 8}}
+	for _, step := range [][2]string{
+		{"exec 8</dev/random", "true []"},
+		{"exec 7</dev/full", "false [1:7]"},
+		{"exec 7<&-", "true [1:7]"},
+		{"true", "true [1:7]"},
+		{"exec 8<&-", ""},
+	} {
+		run(step[0])
+		findings, err := s.Scan(devFull)
+		got := ""
+		if i := slices.IndexFunc(findings.Holders, func(p Process) bool { return p.ID.PID == shell.PID }); i >= 0 {
+			got = fmt.Sprint(findings.Holders[i].ControlOnly, findings.Holders[i].Devices)
+		}
+		if err != nil || got != step[1] {
+			t.Errorf("after %q: got %q, %v", step[0], got, err)
 		}
 	}
 }
