@@ -32,6 +32,13 @@ const (
 	Ended     BookingState = "ended"
 )
 
+// RuntimeDir holds what outlives the daemon, but not a reboot.
+const RuntimeDir = "/run/sessiond"
+
+// BegunFile lists the numbers of the bookings that have begun, in JSON. A waiter far back in the queue reads it in
+// place of asking the daemon each second: thousands of those calls would slow the bus for logins.
+const BegunFile = RuntimeDir + "/begun.json"
+
 // BookRequest asks for GPUs. With nothing set, it asks for one, now, for the default time.
 type BookRequest struct {
 	Count       int       `json:"count,omitempty"`

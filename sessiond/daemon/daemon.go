@@ -1,54 +1,38 @@
-// Package daemon wires the policy, the inventory, systemd, Slurm and the bookings together, and serves them on the bus.
+// Package daemon builds the daemon's parts, and starts them.
 package daemon
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
-	"sync"
-	"sync/atomic"
 	"syscall"
 
-	notify "github.com/coreos/go-systemd/v22/daemon"
+	sdnotify "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/godbus/dbus/v5"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/engine"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/host"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/jobs"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logins"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logs"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/notify"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/probe"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/report"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/requests"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/server"
 )
 
-const logind = "org.freedesktop.login1"
+// ProbeCommand is the subcommand that runs Probe.
+const ProbeCommand = probe.Command
 
-type daemon struct {
-	bus     *dbus.Conn
-	systemd *gate.Systemd
-	gate    *gate.Gate
-	jobs    slurm.Finder
-	slurm   slurm.Tracker
-	log     logger
-
-	scanner holders.Scanner
-	reaper  holders.Reaper
-	notices chan notice
-	woken   chan struct{} // when the view has changed
-	counts  *counts
-	asked   answers
-
-	// reconciling is held to change the view or act on it, and guards the fields after it.
-	reconciling sync.Mutex
-	watcher     watcher
-	clerk       clerk
-
-	// placing is read-held while a login gets its rule, and write-held to change the view.
-	// So a reconcile finds every login that was given a rule of the view before.
-	placing sync.RWMutex
-	view    atomic.Pointer[view]
-	health  atomic.Pointer[health]
-	seen    atomic.Pointer[sighting] // the last good one
-}
+// Probe joins a cgroup, and prints "open" or "closed" for each node.
+func Probe(cgroup string, nodes []string) error { return probe.Child(cgroup, nodes) }
 
 // Run serves until ctx ends. It fails if the bus goes away, for systemd to start it again.
 func Run(ctx context.Context) error {
@@ -68,31 +52,62 @@ func Run(ctx context.Context) error {
 		return fmt.Errorf("connecting to systemd: %w", err)
 	}
 	defer manager.Close()
-	if owned := false; bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.NameHasOwner", 0, api.BusName).Store(&owned) == nil && owned {
+	var owned bool
+	call := bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.NameHasOwner", 0, api.BusName)
+	if call.Store(&owned) == nil && owned {
 		return errors.New("sessiond is running already")
 	}
-	newUsers, err := watchUsers(bus)
+	if err := serve(ctx, bus, manager, hangups); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <-chan os.Signal) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	newUsers, err := host.WatchUsers(bus)
 	if err != nil {
 		return err
 	}
+	policyFile := new(host.PolicyFile)
+	slog.SetDefault(slog.New(logs.Journal{Level: &policyFile.LogLevel}))
 
-	d := &daemon{bus: bus, systemd: manager, gate: gate.New(manager), watcher: watcher{root: os.DirFS("/")}, notices: make(chan notice, maxNotices), counts: newCounts(), woken: make(chan struct{}, 1)}
-	go d.runNotifyCommands(ctx)
-	d.start(ctx)
-	if err := serve(ctx, bus, d); err != nil {
+	units, notices := gate.New(manager), notify.NewSender(manager)
+	accounts, registry := new(host.Accounts), new(jobs.Registry)
+	drivers, devices := host.NewDrivers(manager)
+	processEnds := make(chan struct{}, 1)
+	e, err := engine.Start(ctx, engine.Parts{
+		Gate: &host.Gate{Systemd: manager, Gate: units}, Store: host.Store{Store: booking.SystemStore},
+		Scanner: host.NewScanner(bus, accounts, registry), Clock: host.Clock{}, Accounts: accounts,
+		Processes: &host.Processes{Ends: processEnds}, Notifier: notices, Log: slog.Default(),
+	}, policyFile.First(), devices)
+	if err != nil {
 		return err
 	}
-	d.tellSystemd(notify.SdNotifyReady)
+	drivers.Refresh(ctx, e, false)
 
-	d.loop(ctx, hangups, newUsers)
-	if ctx.Err() != nil {
-		return nil
+	reload := func(ctx context.Context) error { return policyFile.Reload(ctx, e, drivers) }
+	loginService := &logins.Service{Engine: e, Gate: units, Jobs: registry}
+	err = server.Serve(ctx, bus, server.Services{
+		Engine: e, Logins: loginService, Reload: reload,
+		Requests: &requests.Service{Engine: e, Gate: units, Drivers: drivers, Accounts: accounts},
+		Reports:  &report.Service{Engine: e, Jobs: registry, Accounts: accounts, Logins: loginService},
+	})
+	if err != nil {
+		return err
 	}
-	return errors.New("lost the system bus")
-}
+	tellSystemd(sdnotify.SdNotifyReady + "\nSTATUS=" + report.Summary(e.Snapshot()))
 
-func (d *daemon) tellSystemd(state string) {
-	if _, err := notify.SdNotify(false, state); err != nil {
-		d.log.warnf("cannot notify systemd: %v", err)
-	}
+	go notices.Run(ctx)
+	go drivers.Follow(ctx, e)
+	go followStatus(ctx, e)
+	go on(ctx, hangups, func() { _ = reload(ctx) })       // it logs why
+	go on(ctx, newUsers, func() { _ = e.FindUsers(ctx) }) // fails only when ctx ends
+	go on(ctx, processEnds, e.Wake)
+	meetJobs := func() { registry.MeetNew(ctx, &e.Snapshot().State) }
+	go meetJobs()
+	go every(ctx, tidyInterval, meetJobs)
+	go every(ctx, tidyInterval, logins.Prune)
+	return supervise(ctx, bus, manager, e)
 }

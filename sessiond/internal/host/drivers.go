@@ -1,0 +1,102 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/engine"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
+)
+
+// surveyInterval is how often the drivers are looked at while the kernel announces nothing.
+const surveyInterval = 10 * time.Second
+
+// Drivers tells an engine when a driver or a GPU has come or gone.
+type Drivers struct {
+	systemd *gate.Systemd
+
+	mu        sync.Mutex
+	inventory *inventory
+	untold    bool // the engine does not have the last inventory
+	triedUVM  bool // since it was first found missing
+}
+
+// NewDrivers reads the first inventory.
+func NewDrivers(manager *gate.Systemd) (*Drivers, state.Devices) {
+	d := &Drivers{systemd: manager, inventory: newInventory(os.DirFS("/"))}
+	d.inventory.read(true)
+	return d, d.inventory.last
+}
+
+// Refresh brings the engine's inventory up to date, which is cheap if nothing has changed.
+// With again it asks the driver about each GPU all the same.
+func (d *Drivers) Refresh(ctx context.Context, e *engine.Engine, again bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tell(ctx, e, again)
+	if !e.Snapshot().LacksUVM() {
+		d.triedUVM = false
+	} else if !d.triedUVM {
+		d.loadUVM(ctx)
+		d.tell(ctx, e, false)
+		d.triedUVM = e.Snapshot().LacksUVM()
+	}
+}
+
+func (d *Drivers) tell(ctx context.Context, e *engine.Engine, again bool) {
+	if d.inventory.read(again) {
+		d.untold, d.triedUVM = true, false
+	}
+	d.untold = d.untold && e.SetDevices(ctx, d.inventory.last) != nil
+}
+
+// loadUVM does what CUDA would on first use. That first run would fail:
+// no rule can name a driver before it has a major.
+func (d *Drivers) loadUVM(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
+		return d.systemd.StartUnitContext(ctx, gpu.LoadUVMUnit, "replace", done)
+	})
+	if err != nil {
+		slog.Warn(fmt.Sprintf("cannot load %s: %v", gpu.UVM, err))
+	}
+}
+
+// Follow refreshes until ctx ends.
+func (d *Drivers) Follow(ctx context.Context, e *engine.Engine) {
+	events, err := watchDevices()
+	if err != nil {
+		slog.Warn(fmt.Sprintf("new drivers are noticed only every %s: %v", surveyInterval, err))
+	}
+	var lastEvent time.Time
+	for due := time.Now().Add(surveyInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-events:
+			if lastEvent = time.Now(); time.Until(due) > time.Second/5 {
+				due = lastEvent.Add(time.Second / 5)
+			}
+		case <-time.After(time.Until(due)):
+			d.Refresh(ctx, e, mayLearnMore(e.Snapshot()))
+			if due = time.Now().Add(surveyInterval); time.Since(lastEvent) < surveyInterval {
+				due = time.Now().Add(time.Second) // a driver can register its devices well after its event
+			}
+		}
+	}
+}
+
+// mayLearnMore reports whether the driver's answers may change with no other sign.
+func mayLearnMore(s *state.Snapshot) bool {
+	unmatched := len(s.Inventory.Select(false)) < len(s.Policy.GPUs.Unmanaged)
+	noUUID := slices.ContainsFunc(s.Inventory.Cards, func(c gpu.Card) bool { return c.UUID == "" })
+	return s.InventoryErr != nil || s.Outdated != nil || unmatched && noUUID
+}

@@ -1,0 +1,93 @@
+package requests
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/caller"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+)
+
+// Get says how a booking stands.
+func (r *Service) Get(id api.BookingID) (api.Receipt, error) {
+	s := r.Engine.Snapshot()
+	return r.receipt(s, booking.Booking{ID: id}), s.CheckCalendar()
+}
+
+// List returns everyone's bookings that have not ended.
+func (r *Service) List() (api.Bookings, error) {
+	s := r.Engine.Snapshot()
+	return api.Bookings{
+		Version: api.ReportVersion, GPUs: state.IndexesOf(s.Inventory.Select(true)),
+		Bookings: s.DescribeAll(s.Calendar.Bookings),
+	}, s.CheckCalendar()
+}
+
+// receipt says how a booking stands now, or that it has ended.
+func (r *Service) receipt(s *state.Snapshot, b booking.Booking) api.Receipt {
+	b.State = api.Ended
+	if current := s.Calendar.Get(b.ID); current != nil {
+		b = *current
+	}
+	receipt := api.Receipt{Version: api.ReportVersion, Booking: s.Describe(b)}
+	if b.Want.Exclusive && b.State != api.Ended && b.State != api.Queued {
+		receipt.Notes = []string{r.disturbances(s, b)}
+	}
+	if b.State == api.Active && slices.Contains(s.Due, b.UID) {
+		receipt.Notes = append(receipt.Notes,
+			`systemd may not have opened the GPUs for you yet; sessiond keeps trying, and "sessiond status" says why.`)
+	}
+	return receipt
+}
+
+func busyReceipt(s *state.Snapshot, busy *booking.BusyError) api.Receipt {
+	return api.Receipt{Version: api.ReportVersion, Busy: &api.Busy{
+		InTheWay: s.DescribeAll(busy.InTheWay), MaxGPUs: busy.MaxGPUs, Earliest: busy.Earliest, Latest: busy.Latest,
+	}}
+}
+
+// disturbances tells the booker of an exclusive booking what it does not hold back.
+func (r *Service) disturbances(s *state.Snapshot, b booking.Booking) string {
+	present := slices.DeleteFunc(gate.Present(), func(uid api.UID) bool {
+		return uid == b.UID || !slices.Contains(s.Exempt, uid)
+	})
+	var names []string
+	for _, account := range r.Accounts.Recent(s.Policy.Exempt.Accounts, present) {
+		names = append(names, account.Name)
+	}
+	users := "exempt users"
+	if slices.Sort(names); names != nil {
+		users += " (here now: " + strings.Join(names, ", ") + ")"
+	}
+	containers := "root's containers"
+	if running := process.CountContainers(); running > 0 {
+		containers += fmt.Sprintf(" (running now: %d)", running)
+	}
+	return fmt.Sprintf("What can still disturb you: root and its services, %s, %s, and other users' %d%% of the CPUs.",
+		users, containers, s.Policy.Booking.ExclusiveCPUPercent)
+}
+
+// actor names a caller who has changed a booking. Only its own user and root can.
+func actor(c caller.Caller, b api.Booking) string {
+	if c.UID == b.UID {
+		return b.User
+	}
+	return "root"
+}
+
+func logBooking(b api.Booking, what string) {
+	message := fmt.Sprintf("%s's booking %d %s: %s, %s from %s until %s",
+		b.User, b.ID, what, b.State, b.GPUs.Phrase(), when.Format(b.Start), when.Format(b.End))
+	if b.Note != "" {
+		message += ": " + b.Note.String()
+	}
+	slog.Info(message,
+		"SESSIOND_BOOKING", b.ID, "SESSIOND_USER", b.User, "SESSIOND_UID", b.UID, "SESSIOND_GPUS", b.GPUs)
+}
