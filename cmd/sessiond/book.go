@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -101,10 +102,8 @@ func (o *order) await(ctx context.Context, r receipt, enough api.BookingState) (
 			told = news
 			fmt.Fprintln(os.Stderr, news)
 		}
-		select {
-		case <-ctx.Done():
+		if rest(ctx, r.Booking, pause) != nil {
 			return r, o.giveUp(ctx, id)
-		case <-time.After(pause):
 		}
 		// The place in the queue outlasts a restart of the daemon.
 		switch answer, err := askWith(ctx, (*api.Client).GetBooking, id); {
@@ -115,6 +114,25 @@ func (o *order) await(ctx context.Context, r receipt, enough api.BookingState) (
 		}
 	}
 	return r, nil
+}
+
+// rest waits until it is time to ask about a booking again. The further back in the queue it is, the longer that
+// takes, so that thousands of waiters make only some tens of calls a second; but it ends if the booking begins.
+func rest(ctx context.Context, b api.Booking, pause time.Duration) error {
+	const perPlace, longest = time.Second / 4, 2 * time.Minute
+	for due := time.Now().Add(min(time.Duration(b.Position)*perPlace-time.Second, longest)); ; pause = time.Second {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+		if time.Now().After(due) {
+			return nil
+		}
+		if begun, _ := api.ReadDocument[[]api.BookingID](api.BegunFile); slices.Contains(begun, b.ID) { // else at due
+			return nil
+		}
+	}
 }
 
 func (o *order) giveUp(ctx context.Context, id api.BookingID) error {

@@ -1,14 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,72 +19,11 @@ import (
 )
 
 // readLedger reads the store itself, so that a long history is no burden on the daemon.
-func readLedger(ctx context.Context) ([]booking.Record, []string, error) {
+func readLedger(ctx context.Context, visit func(booking.Record)) (warnings []string, err error) {
 	if _, err := ask(ctx, (*api.Client).ListBookings); err != nil && !errors.Is(err, api.ErrNotRunning) { // as on a Slurm node
-		return nil, nil, err
+		return nil, err
 	}
-	return booking.SystemStore.Ledger(time.Now().Truncate(time.Second))
-}
-
-type pastBooking struct {
-	ID       api.BookingID  `json:"id"`
-	User     string         `json:"user"`
-	GPUs     api.Indexes    `json:"gpus"`
-	Start    time.Time      `json:"start,omitzero"` // not set if it never had them
-	End      time.Time      `json:"end"`
-	GPUHours float64        `json:"gpu_hours"`
-	Ending   booking.Ending `json:"ending"`
-	Note     api.Text       `json:"note,omitempty"`
-}
-
-type historyReport struct {
-	Version  int           `json:"version"`
-	Bookings []pastBooking `json:"bookings"`
-	Warnings []string      `json:"warnings,omitempty"`
-}
-
-func historyCommand() *cobra.Command {
-	var user string
-	var last uint
-	var asCSV bool
-	cmd := report("history", "List the bookings that have ended", func(ctx context.Context, _ []string) (historyReport, error) {
-		records, warnings, err := readLedger(ctx)
-		return historyReport{api.ReportVersion, pastBookings(records, user, int(last)), warnings}, err
-	}, func(out io.Writer, history historyReport) { printHistory(out, history, asCSV) })
-	cmd.Flags().StringVar(&user, "user", "", "only this user's")
-	cmd.Flags().UintVar(&last, "last", 20, "only the latest so many; 0 is all")
-	addCSVFlag(cmd, &asCSV)
-	return cmd
-}
-
-func pastBookings(records []booking.Record, user string, last int) []pastBooking {
-	records = slices.DeleteFunc(records, func(r booking.Record) bool { return r.Ending == "" || user != "" && r.User != user })
-	past := []pastBooking{}
-	for _, r := range records[max(0, len(records)-cmp.Or(max(0, last), len(records))):] {
-		var gpus api.Indexes
-		for _, use := range r.GPUs {
-			gpus = append(gpus, use.Index)
-		}
-		slices.Sort(gpus)
-		past = append(past, pastBooking{r.ID, r.Whose(), gpus, r.Start, r.End, r.GPUHours(r.Start, r.End), r.Ending, r.Note})
-	}
-	return past
-}
-
-func printHistory(out io.Writer, history historyReport, asCSV bool) {
-	rows, format := [][]string{{"id", "user", "gpus", "start", "end", "gpu_hours", "ending", "note"}}, when.Brief
-	if asCSV {
-		format = timestamp
-	}
-	for _, b := range history.Bookings {
-		gpus := b.GPUs.String()
-		if asCSV {
-			gpus = strings.ReplaceAll(gpus, ",", " ") // a spreadsheet would take 0,1 for a number
-		}
-		rows = append(rows, []string{b.ID.String(), b.User, gpus, format(b.Start), format(b.End), hours(b.GPUHours), string(b.Ending), b.Note.String()})
-	}
-	printRows(out, rows, asCSV, "No booking has ended yet.")
-	printWarnings(os.Stderr, history.Warnings)
+	return booking.SystemStore.EachRecord(time.Now().Truncate(time.Second), visit)
 }
 
 type usageReport struct {
@@ -101,8 +38,11 @@ func reportCommand() *cobra.Command {
 	from, until := past{time.Now().Add(-30 * when.Day)}, past{time.Now()}
 	var asCSV bool
 	cmd := report("report", "Add up GPU-hours by user", func(ctx context.Context, _ []string) (usageReport, error) {
-		records, warnings, err := readLedger(ctx)
-		return usageReport{api.ReportVersion, from.Truncate(time.Second), until.Truncate(time.Second), booking.Usages(records, from.Time, until.Time), warnings}, err
+		tally := booking.Tally{}
+		warnings, err := readLedger(ctx, func(r booking.Record) { tally.Add(r, from.Time, until.Time) })
+		return usageReport{
+			api.ReportVersion, from.Truncate(time.Second), until.Truncate(time.Second), tally.Usages(), warnings,
+		}, err
 	}, func(out io.Writer, usage usageReport) { printUsage(out, usage, asCSV) })
 	cmd.Flags().Var(&from, "since", "the period's start: a date, or how long ago (default 30d)")
 	cmd.Flags().Var(&until, "until", "its end (default now)")
@@ -120,11 +60,11 @@ func printUsage(out io.Writer, usage usageReport, asCSV bool) {
 	if !asCSV {
 		fmt.Fprintf(out, "From %s until %s\n", when.Format(usage.From), when.Format(usage.Until))
 	}
-	rows := [][]string{{"user", "bookings", "gpu_hours"}}
+	rows := table{out: out, asCSV: asCSV, header: []string{"user", "bookings", "gpu_hours"}}
 	for _, u := range usage.Users {
-		rows = append(rows, []string{u.User, strconv.Itoa(u.Bookings), hours(u.GPUHours)})
+		rows.add(u.User, strconv.Itoa(u.Bookings), hours(u.GPUHours))
 	}
-	printRows(out, rows, asCSV, "Nobody had a GPU booked.")
+	rows.end("Nobody had a GPU booked.")
 	printWarnings(os.Stderr, usage.Warnings)
 }
 
@@ -142,24 +82,42 @@ func addCSVFlag(cmd *cobra.Command, asCSV *bool) {
 	cmd.MarkFlagsMutuallyExclusive("csv", "json")
 }
 
-// printRows takes a header and rows whose cells are printable.
-func printRows(out io.Writer, rows [][]string, asCSV bool, ifEmpty string) {
-	switch {
-	case asCSV:
-		for _, row := range rows {
-			for i, cell := range row {
-				if trimmed := strings.TrimSpace(cell); trimmed != "" && strings.ContainsAny(trimmed[:1], "=+-@") { // a spreadsheet would run it
-					row[i] = "'" + cell
-				}
-			}
+// table prints rows as they come, as CSV or with tabs. Its cells must be printable. out keeps any error.
+type table struct {
+	out    io.Writer
+	asCSV  bool
+	header []string
+	rows   int
+}
+
+func (t *table) add(cells ...string) {
+	if t.rows++; t.rows == 1 {
+		t.printHeader()
+	}
+	if !t.asCSV {
+		fmt.Fprintln(t.out, strings.Join(cells, "\t"))
+		return
+	}
+	for i, cell := range cells {
+		if trimmed := strings.TrimSpace(cell); trimmed != "" && strings.ContainsAny(trimmed[:1], "=+-@") {
+			cells[i] = "'" + cell // a spreadsheet would run it
 		}
-		_ = csv.NewWriter(out).WriteAll(rows) // out reports a failure when it is flushed
-	case len(rows) == 1:
-		fmt.Fprintln(out, ifEmpty)
-	default:
-		fmt.Fprintln(out, strings.ToUpper(strings.ReplaceAll(strings.Join(rows[0], "\t"), "_", "-")))
-		for _, row := range rows[1:] {
-			fmt.Fprintln(out, strings.Join(row, "\t"))
-		}
+	}
+	_ = csv.NewWriter(t.out).WriteAll([][]string{cells})
+}
+
+func (t *table) printHeader() {
+	if t.asCSV {
+		fmt.Fprintln(t.out, strings.Join(t.header, ","))
+	} else {
+		fmt.Fprintln(t.out, strings.ToUpper(strings.ReplaceAll(strings.Join(t.header, "\t"), "_", "-")))
+	}
+}
+
+func (t *table) end(ifEmpty string) {
+	if t.rows == 0 && t.asCSV {
+		t.printHeader()
+	} else if t.rows == 0 {
+		fmt.Fprintln(t.out, ifEmpty)
 	}
 }

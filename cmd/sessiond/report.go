@@ -61,9 +61,7 @@ func report[T any](use, short string, get func(context.Context, []string) (T, er
 			return err
 		}
 		if *asJSON {
-			encoder := json.NewEncoder(os.Stdout)
-			encoder.SetIndent("", "  ")
-			err = encoder.Encode(value)
+			err = printJSON(os.Stdout, "", value, "\n")
 		} else {
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			show(table, value)
@@ -75,6 +73,15 @@ func report[T any](use, short string, get func(context.Context, []string) (T, er
 		return err
 	})
 	return cmd
+}
+
+// printJSON writes a value whose lines after the first start with indent, and then end.
+func printJSON[T any](out io.Writer, indent string, value T, end string) error {
+	text, err := json.MarshalIndent(value, indent, "  ")
+	if err == nil {
+		_, err = out.Write(append(api.EscapeJSON(text), end...))
+	}
+	return err
 }
 
 func printWarnings(out io.Writer, warnings []string) {
