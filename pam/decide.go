@@ -31,7 +31,7 @@ func decide(login api.Login, timeout time.Duration, admitsWithoutJob func(contex
 	login.Open, _ = api.Probe(api.ProbeDir) // the proof below reports the error
 	client, placement, err := askDaemon(listening, login, api.In(timeout*4/10))
 	if err != nil {
-		placement = withoutDaemon(ctx, login, err)
+		placement = confineUnattended(login, withoutDaemon(ctx, login, err), timeout)
 	} else {
 		defer client.Close()
 	}
@@ -100,6 +100,25 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 func booksGPUs() bool {
 	fallback, _ := api.ReadFallback(api.FallbackFile)
 	return fallback.Mode == "booking"
+}
+
+// confineUnattended puts a cron or at job under the floor, which without the daemon nothing else would do. Such a job
+// is lost if it is refused, and nobody waits for it, so this step has a timeout of its own.
+func confineUnattended(login api.Login, placement api.Placement, timeout time.Duration) api.Placement {
+	confined := placement.Outcome == api.Confined || placement.Outcome == api.Booked
+	if !api.Unattended(login.Service) || !confined || placement.Audit {
+		return placement
+	}
+	if open, err := api.Probe(api.ProbeDir); err == nil && within(open, placement.Granted) { // by pam_systemd
+		return placement
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if err := api.Confine(ctx, login.UID); err != nil { // the proof then refuses it
+		placement.Reason += ", and " + err.Error()
+	}
+	placement.Outcome = api.Confined
+	return placement
 }
 
 // switchedOff reports whether "sessiond disable" has run since this process read its stack, as it does before
