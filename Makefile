@@ -109,7 +109,7 @@ demo: lab-deps
 test: test-unit test-e2e
 
 test-unit: build-deps
-	go test $$(go list ./... | grep -v /tests/e2e)
+	go test -race $$(go list ./... | grep -v /tests/e2e)
 
 test-e2e: test-deps
 	$(E2E)
@@ -135,8 +135,9 @@ $(APIDIFF):
 bench: lab-deps
 	go run ./tests/bench $(BENCH)
 
+# A box leaves out the clock, power cuts and holders. For those: LAB_BACKEND=qemu make chaos
 chaos: lab-deps
-	CHAOS_FAULTS=$${CHAOS_FAULTS:-500} go test -count=1 -timeout=0 -v ./tests/e2e -run TestChaos
+	CHAOS_FAULTS=$${CHAOS_FAULTS:-500} go test -count=1 -timeout=0 -v ./tests/e2e -run 'TestChaos$$'
 
 mutants: lab-deps
 	go run ./tests/mutants

@@ -19,7 +19,8 @@ func booking(b *bench) {
 	for range rounds {
 		for i, source := range []string{"/dev/null", "/root/long"} {
 			b.root("cp %s %s; sync; systemctl restart sessiond; sessiond reap", source, history)
-			books[i] = append(books[i], timed(alice, each, "sessiond book && : </dev/nvidia2", "sessiond release")...)
+			books[i] = append(books[i], timed(alice, each, "sessiond book && try-open /dev/nvidia2 | grep -q open",
+				"sessiond release")...)
 			statuses[i] = append(statuses[i], timed(alice, each, "sessiond status", "sleep 0.3")...)
 		}
 	}

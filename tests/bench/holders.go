@@ -10,7 +10,7 @@ import (
 // crowd adds sleeping processes, each with 8 descriptors, until there are about total.
 func (b *bench) crowd(total int64) {
 	const count = "ls /proc | grep -c '^[0-9]'"
-	b.root("sysctl -q kernel.threads-max=100000; systemd-run --quiet --collect --slice=crowd -p TasksMax=infinity -p LimitNPROC=infinity "+
+	b.root("systemd-run --quiet --collect --slice=crowd -p TasksMax=infinity -p LimitNPROC=infinity "+
 		"hold -c %d /etc/passwd /etc/group /etc/hosts /dev/zero /dev/full", total-number(b.root(count)))
 	check(lab.Poll(b.ctx, 20*time.Minute, func() error {
 		time.Sleep(2 * time.Second) // counting slows the guest down
@@ -37,7 +37,7 @@ func idle(b *bench) {
 // scan times a whole process that makes one scan with nothing remembered, beside lsof.
 func scan(b *bench) {
 	check(b.guest.InstallTool(b.ctx, "scan"))
-	b.root("systemctl stop sessiond")
+	b.root("systemctl stop sessiond; sysctl -q kernel.threads-max=100000")
 	defer b.root("pkill -x hold; systemctl start sessiond")
 	defer b.endCrowd()
 	holder := b.root("hold -b /dev/nvidia0")

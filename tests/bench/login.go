@@ -96,7 +96,7 @@ func neighbours(b *bench) {
 	stepd := b.root(`until pgrep -f "^slurmstepd: \[$(squeue -h -u carol -o %%A).batch" >/dev/null; do sleep 0.5; done
 		pgrep -f "^slurmstepd: \[$(squeue -h -u carol -o %%A).extern"`)
 	b.root("kill -STOP %s; systemctl start sessiond", stepd)
-	time.Sleep(10 * time.Second) // in which the daemon comes across a new job by itself
+	b.root("sessiond job list") // it returns once the daemon has found that stepd silent
 	beside := b.race(rounds, adopted)[adopted]
 	b.root("kill -CONT %s", stepd)
 	beside.print("beside a silent stepd")
@@ -109,7 +109,9 @@ func neighbours(b *bench) {
 	for range 2 {
 		for i, call := range []string{"org.freedesktop.DBus / org.freedesktop.DBus GetId", "io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetStatus"} {
 			run(carol, "for _ in $(seq 12); do setsid sh -c 'while :; do busctl call %s; done' >/dev/null 2>&1 & done", call)
-			time.Sleep(10 * time.Second) // to use up the burst that a user is allowed
+			if i == 1 { // until the burst that a user is allowed is used up
+				run(carol, "until busctl call %s 2>&1 >/dev/null | grep -q 'a second'; do :; done", call)
+			}
 			times[i] = append(times[i], b.race(rounds/2, adopted)[adopted]...)
 			b.root("pkill -u carol -f busctl")
 		}

@@ -1,9 +1,8 @@
-// Command bench measures the product in the lab guest. Its arguments name benchmarks; without any it runs all.
+// Command bench measures the product in the lab. Its arguments name benchmarks; without any it runs all.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -12,17 +11,36 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
-var benchmarks = []struct {
-	name string
-	run  func(*bench)
-}{
-	{"login", login}, {"neighbours", neighbours}, {"burst", burst}, {"load", load}, {"leaks", leaks},
-	{"ways", ways}, {"booking", booking}, {"idle", idle}, {"scan", scan},
+type benchmark struct {
+	name  string
+	run   func(*bench)
+	holds bool // it holds a stand-in GPU open, which only the guest can
+}
+
+var benchmarks = []benchmark{
+	{name: "login", run: login}, {name: "neighbours", run: neighbours}, {name: "burst", run: burst},
+	{name: "load", run: load}, {name: "leaks", run: leaks}, {name: "ways", run: ways}, {name: "booking", run: booking},
+	{name: "queue", run: queue}, {name: "idle", run: idle}, {name: "scan", run: scan, holds: true},
 }
 
 func main() {
 	log.SetFlags(0)
-	ctx, platform := context.Background(), lab.PlatformFromEnv()
+	failed := false
+	for _, native := range []bool{true, false} {
+		platform := lab.PlatformFromEnv()
+		chosen := slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool {
+			return native != (platform.Native && !b.holds) || len(os.Args) > 1 && !slices.Contains(os.Args[1:], b.name)
+		})
+		if platform.Native = native; len(chosen) > 0 {
+			failed = runAll(context.Background(), platform, chosen) || failed
+		}
+	}
+	if failed {
+		log.Fatal("a benchmark has failed")
+	}
+}
+
+func runAll(ctx context.Context, platform lab.Platform, chosen []benchmark) (failed bool) {
 	platform.Memory = "6G" // for 20,000 processes
 	guest, err := lab.Start(ctx, platform, os.Stderr)
 	check(err)
@@ -31,15 +49,11 @@ func main() {
 	b := &bench{ctx: ctx, guest: guest}
 	b.root("sessiond enable")
 	b.prepareLogins()
-	for _, benchmark := range benchmarks {
-		if len(os.Args) == 1 || slices.Contains(os.Args[1:], benchmark.name) {
-			fmt.Printf("\n== %s\n", benchmark.name)
-			b.try(benchmark.run)
-		}
+	for _, benchmark := range chosen {
+		fmt.Printf("\n== %s\n", benchmark.name)
+		b.try(benchmark.run)
 	}
-	if b.failed {
-		check(errors.New("a benchmark has failed"))
-	}
+	return b.failed
 }
 
 // try goes on to the next benchmark after one that fails.

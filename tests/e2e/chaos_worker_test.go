@@ -57,7 +57,7 @@ func (w *worker) wantProgress() {
 	w.t.Helper()
 	now := w.withGPU.Load()
 	if now == w.withGPUBefore {
-		w.t.Errorf("%s has had no GPU since the last power cut", w.user)
+		w.t.Errorf("%s has had no GPU in %d faults", w.user, powerCutEvery)
 	}
 	w.withGPUBefore = now
 }
@@ -135,7 +135,7 @@ func (w *worker) useBookings(login *lab.Login) {
 const thisBoot = "$(cat /proc/sys/kernel/random/boot_id)"
 
 func (w *worker) book(login *lab.Login) {
-	index := w.random.IntN(2) // the others are Dana's and the exempt user's
+	index := w.random.IntN(2) // the others are Carol's and the exempt users'
 	w.asked = append(w.asked, index)
 	out, err := login.Run(fmt.Sprintf("timeout -s KILL 5 sessiond book --json --for 30d --gpu-ids %d", index))
 	if receipt, decodeErr := api.Document[api.Receipt](out).Decode(); err == nil && decodeErr == nil {

@@ -66,6 +66,9 @@ func TestFullDiskRefusesBookingsAndStillEndsThem(t *testing.T) {
 	wantEqual(t, "the store", root(t).run("cat %s; rm /var/lib/sessiond/filler", calendarFile), before)
 	wantText(t, alice.run("sessiond book --gpu-ids 1; sessiond history"), "Booking 3:", "command ended")
 	alice.await("sessiond status")
+	root(t).run("journalctl --sync")
+	entries := root(t).run("journalctl -q -t sessiond -o cat | grep 'no space left' | cut -c1-20 | xargs")
+	wantEqual(t, "the journal", entries, "the bookings cannot no longer a problem:")
 }
 
 func TestDamagedStoreIsKeptAndReported(t *testing.T) {

@@ -1,5 +1,5 @@
-// Command mutants shows that the end-to-end tests can fail: it takes one safeguard at a time
-// out of a copy of the product, and expects a test to go red.
+// Command mutants shows that the tests can fail: it takes one safeguard at a time
+// out of a copy of the product, and expects a test to go red. An argument picks the tests that have it in their names.
 package main
 
 import (
@@ -11,19 +11,69 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-
-	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
-type mutant struct{ safeguard, file, old, with, test string }
+type mutant struct{ safeguard, file, old, with, pkg, test string }
+
+const e2e, engine = "./tests/e2e", "./sessiond/internal/engine"
 
 var mutants = []mutant{
-	{"the floor", "sessiond/gate/floor.go", "writeFloor(allUsers, floor)", "writeFloor(allUsers, nil)", "TestFloorHoldsWithNoDaemonAndNoModule"},
-	{"the owner check", "sessiond/slurm/adopt.go", "owner != a.UID", "owner != owner", "TestStepdThatMisbehaves/other-owner"},
-	{"the state check", "sessiond/slurm/adopt.go", "state != api.Running", "false", "TestStepdThatMisbehaves/ending-on-second"},
-	{"the proof", "pam/decide.go", "proven(placement, open, err)", "proven(placement, nil, err)", "TestLoginThatCannotBeProvenIsRefused"},
-	{"the caller check", "sessiond/daemon/calls.go", "allowed == rootOnly && c.uid != 0", "false", "TestOnlyRootPlacesLoginsAndReloads"},
-	{"the wait for holders", "sessiond/booking/advance.go", "!contested && !g.heldByOthers(b.GPUs, b.UID)", "(contested || true)", "TestReleasingAPartEndsNoWorkOnTheRest"},
+	{
+		"the floor", "sessiond/gate/floor.go",
+		"writeFloor(allUsers, floor)", "writeFloor(allUsers, nil)",
+		e2e, "TestFloorHoldsWithNoDaemonAndNoModule",
+	},
+	{
+		"the owner check", "sessiond/slurm/adopt.go",
+		"owner != a.UID", "owner != owner",
+		e2e, "TestStepdThatMisbehaves/other-owner",
+	},
+	{
+		"the state check", "sessiond/slurm/adopt.go",
+		"state != api.Running", "false",
+		e2e, "TestStepdThatMisbehaves/ending-on-second",
+	},
+	{
+		"the proof", "pam/decide.go",
+		"proven(placement, open, err)", "proven(placement, nil, err)",
+		e2e, "TestLoginThatCannotBeProvenIsRefused",
+	},
+	{
+		"the caller check", "sessiond/internal/server/calls.go",
+		"allowed.rootOnly && c.UID != 0", "false",
+		e2e, "TestOnlyRootPlacesLoginsAndReloads",
+	},
+	{
+		"the wait for holders", "sessiond/booking/advance.go",
+		"!contested && !g.heldByOthers(b.GPUs, b.UID)", "(contested || true)",
+		e2e, "TestReleasingAPartEndsNoWorkOnTheRest",
+	},
+	{
+		"the check of systemd's drop-in", "sessiond/gate/check.go",
+		"if hasDevices(path, rule.allow) {", "if true {",
+		e2e, "TestFullRunGivesNoGPUAway",
+	},
+	{
+		"the kernel's word before a hand-over", "sessiond/internal/engine/scan.go",
+		"closed && s.proofs[uid] == nil && status.sends == send && status.inForce(l.target.Load(), uid)",
+		"closed && status.sends == send",
+		engine, "TestSimulation",
+	},
+	{
+		"the wait for a rule that has yet to change", "sessiond/internal/engine/calendar.go",
+		"!justEnded && l.shutOut(scan, uid)", "justEnded || l.shutOut(scan, uid)",
+		engine, "TestSimulation",
+	},
+	{
+		"the wait for a clock to settle", "sessiond/internal/engine/clock.go",
+		"time.Since(c.since) >= settleTime", "true",
+		engine, "TestSimulation",
+	},
+	{
+		"the doubt about an unknown user", "sessiond/holders/judge.go",
+		"!f.Account(p.owner()).Known", "false",
+		engine, "TestSimulation",
+	},
 }
 
 func main() {
@@ -34,20 +84,18 @@ func main() {
 }
 
 func tryAll(ctx context.Context) (survivors error) {
-	guest, err := lab.Start(ctx, lab.PlatformFromEnv(), os.Stdout)
-	if err != nil {
-		return err
-	}
-	defer guest.Stop()
 	for _, m := range mutants {
-		if err := m.try(ctx, guest); err != nil {
+		if len(os.Args) > 1 && !strings.Contains(m.test, os.Args[1]) {
+			continue
+		}
+		if err := m.try(ctx); err != nil {
 			survivors = errors.Join(survivors, fmt.Errorf("without %s: %w", m.safeguard, err))
 		}
 	}
 	return survivors
 }
 
-func (m mutant) try(ctx context.Context, guest *lab.Guest) error {
+func (m mutant) try(ctx context.Context) error {
 	dir, err := os.MkdirTemp("", "sessiond-mutant-")
 	if err != nil {
 		return err
@@ -63,8 +111,7 @@ func (m mutant) try(ctx context.Context, guest *lab.Guest) error {
 	if err := os.WriteFile(filepath.Join(dir, m.file), []byte(strings.Replace(string(source), m.old, m.with, 1)), 0o600); err != nil {
 		return err
 	}
-	test := exec.CommandContext(ctx, "go", "test", "-C", dir, "-count=1", "-trimpath", "./tests/e2e", "-run", m.test)
-	test.Env = append(os.Environ(), fmt.Sprint("LAB_PORT=", guest.Port))
+	test := exec.CommandContext(ctx, "go", "test", "-C", dir, "-count=1", "-trimpath", m.pkg, "-run", m.test)
 	out, _ := test.CombinedOutput() // a failure to build must not count
 	_, failure, red := strings.Cut(string(out), "--- FAIL: ")
 	if !red {
