@@ -100,9 +100,13 @@ func TestAccountsFromSSSDAndItsServerGoingAway(t *testing.T) {
 	erin.opens(allNodes)
 	wantAllPlaced()
 
-	t.Log("SSSD is gone too. Local users still get in.")
+	t.Log("SSSD is gone too. Local users get in, and erin's open login keeps what it has.")
 	root(t).run("systemctl stop sssd")
 	login(t, "bob").isConfined()
+	if said, _ := root(t).Run("sessiond policy reload"); strings.Contains(said, "knows no group") {
+		t.Errorf("a lookup that failed is taken for a group that does not exist:\n%s", said)
+	}
+	erin.opens(allNodes)
 
 	t.Log("Both are back, and erin has left the group.")
 	thaw()
