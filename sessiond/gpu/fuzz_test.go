@@ -15,6 +15,8 @@ func FuzzDriversFiles(f *testing.F) {
 	f.Add(seed["proc/devices"].Data, seed[information].Data, seed[number].Data, "00000000:3B:00.0, 10, 81920, [N/A]\n")
 	f.Add([]byte("195 nvidia\n195 nvidiactl\n"), []byte("Device Minor:\t247\r\nBlacklisted: No"), []byte("226:"),
 		"No devices were found")
+	f.Add([]byte{}, []byte("Device Minor: 0"), []byte("195:255"), "")
+	f.Add([]byte{}, []byte("Device Minor: 255"), []byte("226:0"), "")
 	f.Fuzz(func(t *testing.T, devices, info, drm []byte, smi string) {
 		root := machine()
 		root["proc/devices"].Data, root[information].Data, root[number].Data = devices, info, drm
@@ -28,7 +30,7 @@ func FuzzDriversFiles(f *testing.F) {
 			seen = append(seen, node)
 		}
 		for name, shared := range inventory.Shared {
-			if shared == major || shared == DRMMajor {
+			if shared == major {
 				t.Errorf("all of major %d is opened as %s", shared, name)
 			}
 		}

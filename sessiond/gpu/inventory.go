@@ -71,7 +71,7 @@ func TakeSurvey(root fs.FS) (Survey, error) {
 		text, readErr := fs.ReadFile(root, file)
 		device, parseErr := api.ParseDevice(string(text))
 		target, linkErr := fs.ReadLink(root, path.Dir(file))
-		if errors.Join(readErr, parseErr, linkErr) == nil { // or it has just gone, and stays closed
+		if errors.Join(readErr, parseErr, linkErr) == nil && device.Major == DRMMajor { // or it has just gone, and stays closed
 			s.DRM[device] = target
 		}
 	}
