@@ -14,6 +14,8 @@ VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v*' 2>/dev/
 BUILD := .build
 SOURCES := go.mod go.sum Makefile $(shell find cmd etc pam sessiond -type f ! -name '*_test.go' ! -path '*/testdata/*')
 # cgo gives os/user NSS, and so LDAP's and SSSD's accounts.
+# Before glibc 2.36, msteinert/pam does not compile without this.
+export CGO_CPPFLAGS := -D_GNU_SOURCE
 GO_BUILD := CGO_ENABLED=1 go build -trimpath -buildvcs=false
 E2E := go test -count=1 -timeout=80m -v ./tests/e2e
 MANUALS := sessiond.1 sessiond-policy.5 pam_sessiond.8
@@ -114,10 +116,15 @@ test-unit: build-deps
 test-e2e: test-deps
 	$(E2E)
 
+# Debian 11's Slurm is too old for the product.
+WITHOUT_SLURM := BookingReaches|RunGives|BusyGPUs|ReloadReaches|ConfineUnits|UnmanagedGPU|FloorHolds|BookingThatRan|LeavesNoTrace
 test-matrix: test-deps
-	LAB_SUITE=bookworm LAB_CGROUP=v2 $(E2E)
-	LAB_SUITE=bookworm LAB_CGROUP=v1 $(E2E)
-	LAB_SUITE=trixie LAB_CGROUP=v2 LAB_BUS=broker LAB_HIDEPID=2 $(E2E)
+	$(E2E)
+	LAB_CGROUP=v1 $(E2E)
+	LAB_SELINUX=enforcing $(E2E) -run SELinux
+	LAB_SUITE=trixie LAB_BUS=broker LAB_HIDEPID=2 $(E2E)
+	LAB_SUITE=forky LAB_BACKEND=native $(E2E)
+	LAB_SUITE=bullseye LAB_BACKEND=native $(E2E) -run '$(WITHOUT_SLURM)'
 
 compat: lab-deps $(APIDIFF) .build/release-$(RELEASED)
 	cd .build/release-$(RELEASED) && $(APIDIFF) -m -w ../released.api $$(go list -m)

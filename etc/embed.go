@@ -12,3 +12,8 @@ var Policy string
 //
 //go:embed pam-session
 var PAMLines string
+
+// SELinuxModule is the policy that lets the PAM module work in sshd's domain.
+//
+//go:embed sessiond.cil
+var SELinuxModule string

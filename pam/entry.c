@@ -1,5 +1,5 @@
 // The module's entry points. They start Go only when a session opens, and leave its host as it was.
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <pthread.h>
 #include <security/pam_ext.h>
 #include <security/pam_modules.h>

@@ -14,6 +14,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/selinux"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/trial"
 )
@@ -56,12 +57,26 @@ func Examine(ctx context.Context, user string) Report {
 		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES for every login", func() []Finding { return checkVisibleDevices(m.root) }},
 		{"docker-group", "nobody who is not exempt is in the docker group", func() []Finding { return m.checkDockerGroup(ctx) }},
 	}
+	if selinux.Enabled() {
+		checks = append(checks, check{"selinux", "SELinux has this version's policy module", checkSELinux})
+	}
 	if m.policy.Authority() == policy.ModeSlurm {
 		checks = append(checks, m.slurmChecks(ctx)...)
 	} else {
 		checks = append(checks, check{"no-slurm", "no slurmd hands out the GPUs too", checkNoSlurm})
 	}
 	return run(checks)
+}
+
+func checkSELinux() []Finding {
+	switch loaded, err := selinux.Loaded(); {
+	case err != nil:
+		return unknown(err)
+	case !loaded:
+		return found(Fail, api.Source{}, "sudo sessiond enable",
+			"SELinux lacks this version's policy module, so it can keep logins from reaching the daemon")
+	}
+	return nil
 }
 
 func usePAM(root fs.FS) check {

@@ -15,6 +15,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/selinux"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/pamconf"
 )
 
@@ -87,5 +88,5 @@ func lift(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "Stopped %s and lifted the floor. The GPUs are open to all.\n", unit)
-	return nil
+	return selinux.Remove(ctx)
 }

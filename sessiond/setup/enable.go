@@ -17,6 +17,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/selinux"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/pamconf"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/trial"
 )
@@ -77,6 +78,12 @@ func Enable(ctx context.Context, options Options, out io.Writer) error {
 func (p *plan) apply(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
 	if err := p.layFiles(out); err != nil {
 		return err
+	}
+	if loaded, _ := selinux.Loaded(); selinux.Enabled() && !loaded {
+		fmt.Fprintln(out, "Loading the SELinux policy module that logins need. This can take a minute.")
+		if err := selinux.Load(ctx); err != nil {
+			return err
+		}
 	}
 	status, err := startDaemon(ctx, manager)
 	if err != nil {
@@ -193,6 +200,9 @@ func startDaemon(ctx context.Context, manager *gate.Systemd) (api.Status, error)
 	if err := restart(ctx, manager); err != nil {
 		return api.Status{}, fmt.Errorf("starting %s: %w; see: journalctl -u %[1]s", unit, err)
 	}
+	// The bus says nothing of a reply that it drops, as it does for SELinux.
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	client, err := api.Dial(ctx)
 	if err != nil {
 		return api.Status{}, err

@@ -64,6 +64,9 @@ func (p *plan) enableImage(ctx context.Context, out io.Writer) error {
 	}
 	fmt.Fprintln(out, "The gate is on in each node that boots this image. No login could be tried here.\n"+
 		`On the first node, run "sessiond doctor" as root.`)
+	if _, err := os.Stat("/etc/selinux/config"); err == nil {
+		fmt.Fprintln(out, `If the nodes have SELinux on, each must run "sessiond enable" once, or only root can log in.`)
+	}
 	return nil
 }
 

@@ -2,9 +2,11 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/user"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/selinux"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 )
 
@@ -29,6 +32,13 @@ const (
 
 // Nobody is the unprivileged account that every system has.
 const Nobody = "nobody"
+
+const (
+	loginVariable = "SESSIOND_TRIAL"
+	// programVariable names the program to run as the user, since the trial may be a copy that only root can run.
+	programVariable = "SESSIOND_PROGRAM"
+	resultMark      = "result of the trial: "
+)
 
 const limit = 90 * time.Second // the module alone may take a minute
 
@@ -68,18 +78,47 @@ func (l Login) Run(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	program := self
+	if selinux.Enabled() { // in another domain, the trial would pass where a real login fails
+		if program, err = selinux.LikeSSHD(self); err != nil {
+			return Result{}, err
+		}
+		defer os.Remove(program)
+	}
 	ctx, cancel := context.WithTimeout(ctx, limit+10*time.Second)
 	defer cancel()
-	var stderr strings.Builder
-	cmd := exec.CommandContext(ctx, "systemd-run", "--quiet", "--collect", "--wait", "--pipe", "--description=Trial login of gpu-sessiond",
-		fmt.Sprintf("--property=RuntimeMaxSec=%.0f", limit.Seconds()), self, Command)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(string(api.Encode(l))), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		return Result{}, fmt.Errorf("a trial login as %s did not finish: %w: %.300s", l.User, err, api.Text(strings.TrimSpace(stderr.String())))
+	printed, err := runUnit(ctx, "--setenv="+loginVariable+"="+string(api.Encode(l)), "--setenv="+programVariable+"="+self,
+		program, Command)
+	_, result, finished := strings.Cut(printed, resultMark) // a module may print too
+	if err != nil || !finished {
+		return Result{}, fmt.Errorf("a trial login as %s did not finish: %w: %.300s",
+			l.User, cmp.Or(err, errors.New("it gave no result")), api.Text(printed))
 	}
-	lines := strings.Split(strings.TrimSpace(string(out)), "\n") // a module may print too
-	return api.Document[Result](lines[len(lines)-1]).Decode()
+	result, _, _ = strings.Cut(result, "\n")
+	return api.Document[Result](result).Decode()
+}
+
+// runUnit returns all that a transient service prints. systemd opens the pipe by its path, since SELinux lets none
+// pass through the bus, as "systemd-run --pipe" would have it.
+func runUnit(ctx context.Context, args ...string) (string, error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return "", err
+	}
+	defer reader.Close()
+	printed := make(chan []byte)
+	go func() {
+		text, _ := io.ReadAll(reader) // the deadline ends it if a module has left a child with the pipe
+		printed <- text
+	}()
+	cmd := exec.CommandContext(ctx, "systemd-run", append([]string{
+		"--quiet", "--collect", "--wait", "--description=Trial login of gpu-sessiond",
+		fmt.Sprintf("--property=RuntimeMaxSec=%.0f", limit.Seconds()),
+		fmt.Sprintf("--property=StandardOutput=file:/proc/%d/fd/%d", os.Getpid(), writer.Fd()),
+	}, args...)...)
+	cmd.Stderr = writer
+	err = errors.Join(cmd.Run(), writer.Close(), reader.SetReadDeadline(time.Now().Add(time.Second)))
+	return strings.TrimSpace(string(<-printed)), err
 }
 
 // pam_loginuid works only on a process's first thread, and only init is sure to run on that.
@@ -89,9 +128,9 @@ func init() {
 	}
 }
 
-// Serve makes the login that its standard input asks for, and prints the result. Call it from the main goroutine.
+// Serve makes the login that Run asks for, and prints the result. Call it from the main goroutine.
 func Serve(ctx context.Context) error {
-	login, err := api.ReadDocument[Login]("/dev/stdin")
+	login, err := api.Document[Login](os.Getenv(loginVariable)).Decode()
 	if err != nil {
 		return err
 	}
@@ -122,7 +161,7 @@ func Serve(ctx context.Context) error {
 	if result.Opened, err = openAs(ctx, login.User, login.Nodes); err != nil {
 		return err
 	}
-	fmt.Printf("\n%s\n", api.Encode(result))
+	fmt.Printf("\n%s%s\n", resultMark, api.Encode(result))
 	return nil
 }
 
@@ -130,14 +169,15 @@ func openAs(ctx context.Context, name string, nodes []string) ([]string, error) 
 	if nodes == nil {
 		return nil, nil
 	}
-	account, userErr := user.Lookup(name)
-	self, selfErr := os.Executable()
-	if err := errors.Join(userErr, selfErr); err != nil {
+	account, err := user.Lookup(name)
+	if err != nil {
 		return nil, err
 	}
 	uid, uidErr := strconv.ParseUint(account.Uid, 10, 32)
 	gid, gidErr := strconv.ParseUint(account.Gid, 10, 32)
-	cmd := exec.CommandContext(ctx, self, append([]string{OpenCommand}, nodes...)...)
+	// Through a shell, which under SELinux is the way from sshd's domain into a user's.
+	args := append([]string{"-c", `exec "$0" "$@"`, os.Getenv(programVariable), OpenCommand}, nodes...)
+	cmd := exec.CommandContext(ctx, "/bin/sh", args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
 	out, err := cmd.Output()
 	return strings.Fields(string(out)), errors.Join(uidErr, gidErr, err)

@@ -45,9 +45,7 @@ func TestBookingReachesAllThatItsUserHasOpen(t *testing.T) {
 	wantText(t, alice.run("sessiond book --gpu-ids 1,3 --for 90m"), "alice has GPUs 1,3 until ")
 	everywhere(gpuNodes(1, 3))
 	wantOpened(t, runByAt(t, "alice", "try-open"), gpuNodes(1, 3))
-	wrapped, cronOutput := reporting(t, "/usr/local/bin/try-open")
-	root(t).run("echo '@reboot %s' | crontab -u alice - && rm -f /run/crond.reboot && systemctl restart cron", wrapped)
-	wantOpened(t, cronOutput(), gpuNodes(1, 3))
+	wantOpened(t, runByCron(t, "alice", "try-open"), gpuNodes(1, 3))
 
 	alice.Close()
 	root(t).run("systemctl kill -s KILL sessiond")

@@ -23,15 +23,19 @@ func runByAt(t *testing.T, user, command string) string {
 	return output()
 }
 
+func runByCron(t *testing.T, user, command string) string {
+	t.Helper()
+	wrapped, output := reporting(t, "PATH=/usr/local/bin:$PATH; "+command)
+	// cron runs @reboot entries when it starts without this file.
+	root(t).run("echo '@reboot %s' | crontab -u %s - && rm -f /run/crond.reboot && systemctl restart cron", wrapped, user)
+	return output()
+}
+
 func TestCronAndAtOpenNoGPUEvenWithAJob(t *testing.T) {
 	inLab(t)
 	setPolicy(t, "login.without_job = 'deny'") // which is for SSH alone
 	submit(t, "alice", "--gres=gpu:1")
-	wrapped, output := reporting(t, "PATH=/usr/local/bin:$PATH; "+whereAmI)
-	// cron runs @reboot entries when it starts without this file.
-	root(t).run("echo '@reboot %s' | crontab -u alice - && rm -f /run/crond.reboot && systemctl restart cron", wrapped)
-
-	for _, out := range []string{output(), runByAt(t, "alice", whereAmI), runByAt(t, "bob", whereAmI)} {
+	for _, out := range []string{runByCron(t, "alice", whereAmI), runByAt(t, "alice", whereAmI), runByAt(t, "bob", whereAmI)} {
 		wantText(t, out, ":/user.slice/user-100", "job=.")
 		wantOpened(t, out, noNodes)
 	}

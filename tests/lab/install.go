@@ -41,7 +41,7 @@ func (m *Machine) product(ctx context.Context) build {
 
 func (m *Machine) tool(ctx context.Context, name string) build {
 	return build{name, func(source, stage string) error {
-		_, err := onHost(ctx, "env", m.compiler(), "go", "-C", source, "build", "-trimpath", "-ldflags=-s",
+		_, err := onHost(ctx, "env", m.compiler(), "CGO_CPPFLAGS=-D_GNU_SOURCE", "go", "-C", source, "build", "-trimpath", "-ldflags=-s",
 			"-o", filepath.Join(stage, "usr/local/bin", name), "./tests/"+name)
 		return err
 	}}
@@ -75,6 +75,9 @@ func (m *Machine) unpack(ctx context.Context, b build) error {
 	archive, err := b.archive(ctx)
 	if err == nil {
 		_, err = m.root.Feed("tar -C / -x --no-overwrite-dir", bytes.NewReader(archive))
+	}
+	if err == nil && m.SELinux { // as a package manager would
+		_, err = m.root.Run("restorecon -R /usr/local /usr/lib/x86_64-linux-gnu/security /etc/dbus-1")
 	}
 	return err
 }

@@ -183,7 +183,10 @@ func (m *Machine) awaitBoot(ctx context.Context, previous string) error {
 		console, _ := os.ReadFile(m.file("console"))
 		return fmt.Errorf("the machine did not start: %w\nits console:\n%s", err, console)
 	}
-	ready := "systemctl is-system-running --wait; test ! -e /etc/slurm/slurm.conf || { " + ResumeNode + "; }"
+	ready := "systemctl is-system-running --wait; " + ResumeNode
+	if !m.HasSlurm() {
+		ready = "systemctl is-system-running --wait; systemctl disable --now slurmd slurmctld; rm -rf /etc/slurm"
+	}
 	return Poll(ctx, bootLimit, func() error {
 		_, err := m.root.Run(ready)
 		return err

@@ -34,6 +34,11 @@ mmdebstrap --mode=root --variant=essential --include="$packages" \
 	--aptopt='Acquire::Check-Valid-Until false' --dpkgopt=force-unsafe-io \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' "$@" "$suite" "$out/root"
 
+# Links to libraries are absolute, and would lead a linker on the host to the host's own.
+# shellcheck disable=SC2016
+[ "$suite" != bullseye ] || find "$out/root/usr/lib64" "$out/root/usr/lib/x86_64-linux-gnu" -maxdepth 1 -lname '/*' \
+	-exec sh -c 'ln -sfnr "$0$(readlink "$1")" "$1"' "$out/root" {} ';'
+
 # Static, so that each can be a container's only file.
 cc -static -O2 -o "$out/root/usr/local/bin/hold" "$recipe/src/hold.c"
 cc -static -O2 -o "$out/root/usr/local/bin/try-open" "$recipe/src/try-open.c"
