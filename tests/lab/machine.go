@@ -89,6 +89,9 @@ func (m *Machine) vary(ctx context.Context) error {
 	if m.HidePID {
 		changes = append(changes, "echo proc /proc proc defaults,hidepid=2 0 0 >>/etc/fstab")
 	}
+	if m.Suite == "bullseye" { // its sshd knows keyboard-interactive by an older name
+		changes = append(changes, "sed -i '/^ChallengeResponse/s/no/yes/' /etc/ssh/sshd_config")
+	}
 	if changes == nil {
 		return nil
 	}
