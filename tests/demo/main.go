@@ -1,4 +1,4 @@
-// Command demo shows gpu-sessiond at work in the lab guest, with real logins.
+// Command demo shows gpu-sessiond at work in the lab, with real logins.
 package main
 
 import (
@@ -22,19 +22,19 @@ func main() {
 }
 
 func demo(ctx context.Context) error {
-	fmt.Println("This runs in a throwaway guest, and leaves this machine's PAM and systemd alone.")
+	fmt.Println("This runs in a throwaway machine, and leaves this one's PAM and systemd alone.")
 	fmt.Println("sshd, PAM, systemd and Slurm are real. The four GPUs are stand-ins: device nodes with nothing behind them.")
-	guest, err := lab.Start(ctx, lab.PlatformFromEnv(), os.Stdout)
+	machine, err := lab.Start(ctx, lab.PlatformFromEnv(), os.Stdout)
 	if err != nil {
 		return err
 	}
-	defer guest.Stop()
+	defer machine.Stop()
 	fmt.Println("lab: make install")
-	if err := guest.Install(ctx); err != nil {
+	if err := machine.Install(ctx); err != nil {
 		return err
 	}
 
-	s := story{ctx: ctx, guest: guest}
+	s := story{ctx: ctx, machine: machine}
 	s.scene("The admin turns the gate on.", "root", "sessiond enable")
 	s.scene("Alice logs in. She has no job, so the kernel refuses her every GPU. She submits a job.", "alice",
 		"try-open", "sbatch --gres=gpu:2 --output=/dev/null --wrap 'sleep 1h'")
@@ -48,26 +48,26 @@ func demo(ctx context.Context) error {
 	s.scene("Alice books three GPUs, and has them at once.", "alice", "sessiond book --gpus 3 --for 5h --note 'paper deadline'", "try-open")
 	s.scene("Bob wants two. He takes the last one for a command, and books two for later.", "bob",
 		"sessiond book --gpus 2 || echo exit status $?", "sessiond run -- try-open", "sessiond book --gpus 2 --at 1d --for 8h", "sessiond bookings")
-	s.await("sessiond release 1; sessiond release 3; " + fmt.Sprintf(setMode, "slurm")) // leaves the guest fresh for what follows
+	s.await("sessiond release 1; sessiond release 3; " + fmt.Sprintf(setMode, "slurm")) // leaves the machine fresh for what follows
 	if s.err != nil {
 		return s.err
 	}
 
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		fmt.Println("\nFor a shell in the guest, run \"make demo\" on a terminal: it then keeps the guest, and prints the ssh command.")
+		fmt.Println("\nFor a shell in the lab, run \"make demo\" on a terminal: it then keeps the machine, and prints the ssh command.")
 		return nil
 	}
-	fmt.Printf("\nFor a shell in the guest, as alice, bob or root:\n  ssh %s alice@127.0.0.1\n", strings.Join(guest.SSHOptions(), " "))
-	fmt.Printf("To run tests in it: LAB_PORT=%d go test ./tests/e2e -run NAME\nPress Enter to end the guest.\n", guest.Port)
+	fmt.Printf("\nFor a shell in the lab, as alice, bob or root:\n  ssh %s alice@127.0.0.1\n", strings.Join(machine.SSHOptions(), " "))
+	fmt.Println("Press Enter to end the machine.")
 	bufio.NewScanner(os.Stdin).Scan()
 	return nil
 }
 
 // story does nothing more after its first error.
 type story struct {
-	ctx   context.Context
-	guest *lab.Guest
-	err   error
+	ctx     context.Context
+	machine *lab.Machine
+	err     error
 }
 
 // scene is one login, with its greeting and its commands.
@@ -77,7 +77,7 @@ func (s *story) scene(caption, user string, commands ...string) {
 	}
 	fmt.Printf("\n# %s\n$ ssh %s@lab\n", caption, user)
 	var login *lab.Login
-	if login, s.err = s.guest.Login(s.ctx, user, lab.PublicKey); s.err != nil {
+	if login, s.err = s.machine.Login(s.ctx, user, lab.PublicKey); s.err != nil {
 		return
 	}
 	defer login.Close()
@@ -97,7 +97,7 @@ func (s *story) scene(caption, user string, commands ...string) {
 func (s *story) await(command string) {
 	if s.err == nil {
 		s.err = lab.Poll(s.ctx, 2*time.Minute, func() error {
-			_, err := s.guest.Root().Run(command)
+			_, err := s.machine.Root().Run(command)
 			return err
 		})
 	}

@@ -9,7 +9,11 @@ func TestMainJobUnderSELinux(t *testing.T) {
 	if !platform.SELinux {
 		t.Skip("LAB_SELINUX=enforcing runs it")
 	}
-	inGuest(t)
+	inBareGuest(t)
+	// So that a login without a job makes the module run the account stack again.
+	root(t).run(`printf 'account %%s\n' 'sufficient pam_localuser.so' 'required pam_slurm_adopt.so' >>/etc/pam.d/sshd`)
+	install(t)
+	root(t).run("grep ask_account /etc/pam.d/sshd")
 	wantEqual(t, "SELinux", root(t).run("getenforce"), "Enforcing")
 	reconfigureSlurm(t, "echo JobContainerType=job_container/tmpfs >>slurm.conf",
 		`printf '%s\n' AutoBasePath=true BasePath=/var/spool/job-tmp >job_container.conf`)

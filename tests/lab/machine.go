@@ -13,7 +13,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
 	"time"
 
@@ -34,8 +33,8 @@ type Machine struct {
 	key     ssh.Signer
 	root    *Login
 	dir     string
-	process *os.Process // nil where another process started the machine
-	input   io.Closer   // of a box, which ends when that does
+	process *os.Process
+	input   io.Closer // of a box, which ends when that does
 	ended   chan struct{}
 }
 
@@ -43,7 +42,6 @@ type Machine struct {
 type Guest = Machine
 
 // Start boots a fresh machine, which forgets all changes when it is stopped.
-// If LAB_PORT is set, it connects to the machine that is running there instead.
 func Start(ctx context.Context, platform Platform, progress io.Writer) (_ *Machine, err error) {
 	m := &Machine{Platform: platform}
 	if m.tree, err = platform.tree(ctx, progress); err != nil {
@@ -59,18 +57,15 @@ func Start(ctx context.Context, platform Platform, progress io.Writer) (_ *Machi
 	if m.dir, err = os.MkdirTemp("", "sessiond-lab-"); err != nil {
 		return nil, err
 	}
-	switch port := os.Getenv("LAB_PORT"); {
-	case port != "":
-		m.Port, err = strconv.Atoi(port)
-	case m.Native:
+	if m.Native {
 		err = m.launchBox(ctx)
-	default:
+	} else {
 		err = m.launchGuest(ctx, progress)
 	}
 	if err == nil {
 		err = m.awaitBoot(ctx, "")
 	}
-	if err == nil && m.process != nil {
+	if err == nil {
 		err = m.vary(ctx)
 	}
 	if err != nil {
