@@ -107,6 +107,11 @@ func (l *Service) ListJobs(ctx context.Context, uid api.UID) (api.Jobs, error) {
 	found := l.Jobs.Find(ctx, s, uid)
 	facts := factsOf(found, uid, func() api.JobID { return 0 })
 	next := s.Policy.Decide(facts)
+	if next.Job != 0 {
+		if err := checkJob(s, found, next.Job); err != nil {
+			next = s.Policy.AdoptionFailed(next.Job, err)
+		}
+	}
 	if exempt, _ := s.Policy.Exempt.Exempts(ctx, uid); exempt {
 		next = api.Placement{Reason: "you are exempt"}
 	}
