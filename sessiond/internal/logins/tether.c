@@ -1,6 +1,6 @@
 // "sessiond tether" passes signals on to the login whose pidfd it inherits, until that ends. There is one
 // for each adopted login, so it runs before Go's runtime would start, which takes megabytes.
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
