@@ -24,6 +24,11 @@ func booking(b *bench) {
 			statuses[i] = append(statuses[i], timed(alice, each, "sessiond status", "sleep 0.3")...)
 		}
 	}
+	for _, command := range []string{"history", "history --last 0 --json", "report"} {
+		peak := run(alice, `sessiond %s >/dev/null &
+			while now=$(grep VmHWM /proc/$!/status 2>/dev/null); do peak=$now; sleep 0.02; done; wait $! && echo $peak`, command)
+		fmt.Printf("%-52s %s\n", fmt.Sprintf("%s, %d past bookings", command, past), peak)
+	}
 	for _, c := range []struct {
 		name  string
 		times [2]samples
