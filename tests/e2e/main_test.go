@@ -25,7 +25,10 @@ var (
 	// Tests take turns in one guest, which is put back for each.
 	guestTurn sync.Mutex
 	guest     *lab.Machine
+	saved     = map[lab.Snapshot]bool{}
 )
+
+const bareGuest, enabledGuest lab.Snapshot = "bare", "enabled"
 
 func TestMain(m *testing.M) {
 	// Tests wait for a machine, and must not keep those that need another kind from starting.
@@ -39,6 +42,10 @@ func TestMain(m *testing.M) {
 // inLab gives a test a machine with the product enabled: a box, or the guest where there can be no box.
 func inLab(t *testing.T) {
 	t.Helper()
+	if !platform.Native {
+		inGuest(t)
+		return
+	}
 	inBareLab(t)
 	install(t)
 }
@@ -66,11 +73,22 @@ func inBareLab(t *testing.T) {
 // DRM, consoles, the CPU controller, the clock or a power cut.
 func inGuest(t *testing.T) {
 	t.Helper()
-	inBareGuest(t)
-	install(t)
+	if restored := takeGuest(t, enabledGuest); !restored {
+		install(t)
+		for _, user := range []string{"alice", "bob"} { // starting their managers takes the emulator seconds
+			login(t, user).Close()
+		}
+		saveGuest(t, enabledGuest)
+	}
 }
 
 func inBareGuest(t *testing.T) {
+	t.Helper()
+	takeGuest(t, bareGuest)
+}
+
+// takeGuest waits for the guest, and restores a snapshot. If that has not been saved yet, the guest is bare.
+func takeGuest(t *testing.T, wanted lab.Snapshot) (restored bool) {
 	t.Helper()
 	if os.Getenv("LAB_BACKEND") == "native" {
 		t.Skip("it needs the guest")
@@ -79,22 +97,32 @@ func inBareGuest(t *testing.T) {
 	guestTurn.Lock()
 	t.Cleanup(guestTurn.Unlock)
 	began := time.Now()
-	if err := resetGuest(context.Background()); err != nil {
+	var err error
+	switch {
+	case saved[wanted]:
+		err = guest.Restore(t.Context(), wanted)
+	case saved[bareGuest]:
+		err = guest.Restore(t.Context(), bareGuest)
+	default:
+		emulated := platform
+		emulated.Native = false
+		if guest, err = lab.Start(context.Background(), emulated, os.Stdout); err == nil {
+			saveGuest(t, bareGuest)
+		}
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
 	use(t, guest, began)
+	return saved[wanted]
 }
 
-func resetGuest(ctx context.Context) (err error) {
-	if guest != nil {
-		return guest.Restore(ctx)
+func saveGuest(t *testing.T, name lab.Snapshot) {
+	t.Helper()
+	if err := guest.Save(t.Context(), name); err != nil {
+		t.Fatal(err)
 	}
-	emulated := platform
-	emulated.Native = false
-	if guest, err = lab.Start(ctx, emulated, os.Stdout); err != nil {
-		return err
-	}
-	return guest.Save(ctx)
+	saved[name] = true
 }
 
 func use(t *testing.T, m *lab.Machine, began time.Time) {

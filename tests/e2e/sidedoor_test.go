@@ -55,10 +55,10 @@ func TestConsoleLoginOpensNoGPU(t *testing.T) {
 }
 
 func TestRootlessContainerOpensNoGPU(t *testing.T) {
-	inLab(t)
+	inGuest(t) // a privileged container wants a /sys that can be written
 	const podman = "mkdir -p rootfs && cp /usr/local/bin/try-open rootfs/ && " +
-		"CONTAINERS_CONF=/dev/null podman --log-level=error --storage-driver=vfs run --rm " +
-		"--pids-limit=0 --network=none --privileged --rootfs $PWD/rootfs /try-open"
+		"podman --log-level=error --storage-driver=vfs run --rm " +
+		"--network=none --privileged --rootfs $PWD/rootfs /try-open"
 	carol := login(t, "carol")
 	wantOpened(t, carol.run(podman), noNodes)
 	setPolicy(t, "exempt.users = ['carol']")

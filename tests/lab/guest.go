@@ -85,11 +85,18 @@ func (m *Machine) CutPower(ctx context.Context) error {
 	return m.awaitBoot(ctx, boot)
 }
 
-// Save remembers a guest's memory and disk, for Restore.
-func (m *Machine) Save(ctx context.Context) error { return m.snapshot(ctx, "savevm saved") }
+// Snapshot names a state of a guest's memory and disk.
+type Snapshot string
+
+// Save remembers a guest's state, for Restore.
+func (m *Machine) Save(ctx context.Context, name Snapshot) error {
+	return m.snapshot(ctx, "savevm "+string(name))
+}
 
 // Restore puts a guest back as Save found it, its clock too. That is much quicker than a boot.
-func (m *Machine) Restore(ctx context.Context) error { return m.snapshot(ctx, "loadvm saved") }
+func (m *Machine) Restore(ctx context.Context, name Snapshot) error {
+	return m.snapshot(ctx, "loadvm "+string(name))
+}
 
 // snapshot takes root's login away meanwhile, since the host's end of a connection is not in a snapshot.
 func (m *Machine) snapshot(ctx context.Context, command string) (err error) {

@@ -48,7 +48,8 @@ func runShowing(cmd *exec.Cmd, prefix string, progress io.Writer) (string, error
 func Poll(ctx context.Context, limit time.Duration, try func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for {
+	// Trying costs CPU time that the awaited work needs, so a long wait tries less often.
+	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, 400*time.Millisecond) {
 		err := try()
 		if err == nil {
 			return nil
@@ -56,7 +57,7 @@ func Poll(ctx context.Context, limit time.Duration, try func() error) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting: %w", err)
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(pause):
 		}
 	}
 }
