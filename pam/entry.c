@@ -5,6 +5,7 @@
 #include <security/pam_modules.h>
 #include <security/pam_modutil.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -23,7 +24,7 @@ extern void (*const go_runtime_start)(int argc, char **argv) __attribute__((weak
 // argv, the environment and an empty auxv, so that Go takes no setting from the host.
 static char *go_arguments[] = {
 	"pam_sessiond", NULL,
-	"GOMAXPROCS=1", "GOGC=off", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,asyncpreemptoff=1,disablethp=1", NULL,
+	"GOMAXPROCS=1", "GOGC=off", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,asyncpreemptoff=1", NULL,
 	NULL, NULL,
 };
 
@@ -32,6 +33,16 @@ static const int go_signals[] = { SIGBUS, SIGFPE, SIGPIPE, SIGSEGV, SIGURG };
 #define GO_SIGNALS (sizeof(go_signals) / sizeof(*go_signals))
 
 static pid_t go_pid;
+
+// Only this module's Go runtime calls this. Its small mappings merge, and the kernel would fill them up to huge pages.
+__attribute__((visibility("hidden"))) void *mmap(void *at, size_t size, int access, int flags, int fd, off_t offset)
+{
+	void *mapping = mmap64(at, size, access, flags, fd, offset);
+
+	if (mapping != MAP_FAILED)
+		madvise(mapping, size, MADV_NOHUGEPAGE);
+	return mapping;
+}
 
 // Go's threads inherit a full signal mask, so that the host's handlers stay on the host's thread.
 static void start_go(void)

@@ -2,8 +2,8 @@ package api
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"time"
@@ -30,7 +30,7 @@ func Confine(ctx context.Context, uid UID) error {
 			allowed = append(allowed, e)
 		}
 	}
-	scope := fmt.Sprintf("sessiond-%d-%.6s.scope", os.Getpid(), rand.Text())
+	scope := fmt.Sprintf("sessiond-%d-%x.scope", os.Getpid(), rand.Uint32())
 	properties := []property{
 		{"Description", dbus.MakeVariant("Login of user " + uid.String())},
 		{"Slice", dbus.MakeVariant("user-" + uid.String() + ".slice")},
