@@ -57,6 +57,17 @@ func inBareLab(t *testing.T) {
 		inBareGuest(t)
 		return
 	}
+	inBareBox(t, "")
+}
+
+// inBareBox is inBareLab with a further program installed, which only a box can have.
+func inBareBox(t *testing.T, layer lab.Layer) {
+	t.Helper()
+	if !platform.Native {
+		t.Skip("it needs a box")
+	}
+	platform := platform
+	platform.Layer = layer
 	t.Parallel()
 	boxTurns <- struct{}{}
 	t.Cleanup(func() { <-boxTurns })

@@ -42,7 +42,11 @@ func ownCgroup() (string, error) {
 	return filepath.Join(mounts[i].MountPoint, below), err
 }
 
-func (m *Machine) launchBox(ctx context.Context) error {
+func (m *Machine) launchBox(ctx context.Context, progress io.Writer) error {
+	layers, err := m.layers(ctx, m.tree, progress)
+	if err != nil {
+		return err
+	}
 	parent, err := ownCgroup()
 	if err != nil {
 		return err
@@ -56,7 +60,7 @@ func (m *Machine) launchBox(ctx context.Context) error {
 	}
 	// Not under ctx: the script ends the box and removes its cgroup when its input ends, even if this process is killed.
 	box := exec.CommandContext(context.WithoutCancel(ctx), "sh", m.file("box/run.sh"))
-	box.Env = append(os.Environ(), "DIR="+m.dir, "TREE="+m.tree.file("root"), "GPUS="+gpus,
+	box.Env = append(os.Environ(), "DIR="+m.dir, "TREE="+layers, "GPUS="+gpus,
 		"CGROUP="+filepath.Join(parent, filepath.Base(m.dir)))
 	box.SysProcAttr = &syscall.SysProcAttr{
 		Setsid: true, Unshareflags: unix.CLONE_NEWNS, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWUTS,

@@ -51,6 +51,18 @@ func (p Platform) disk(ctx context.Context, tree image, progress io.Writer) (ima
 	})
 }
 
+// layers returns the directories that a box's root is made of, the top one first.
+func (p Platform) layers(ctx context.Context, tree image, progress io.Writer) (string, error) {
+	if p.Layer == "" {
+		return tree.file("root"), nil
+	}
+	name := filepath.Base(string(tree)) + "-" + string(p.Layer)
+	layer, err := cached(name, "image/layer", progress, func(dir image) error {
+		return runRecipe(ctx, dir, progress, string(tree), string(p.Layer))
+	})
+	return layer.file("root") + ":" + tree.file("root"), err
+}
+
 // cached returns an image from the user's cache, and builds it if its recipe has changed.
 func cached(name, recipeDir string, progress io.Writer, build func(image) error) (image, error) {
 	cache, err := os.UserCacheDir()

@@ -58,7 +58,7 @@ func Start(ctx context.Context, platform Platform, progress io.Writer) (_ *Machi
 		return nil, err
 	}
 	if m.Native {
-		err = m.launchBox(ctx)
+		err = m.launchBox(ctx, progress)
 	} else {
 		err = m.launchGuest(ctx, progress)
 	}

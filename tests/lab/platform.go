@@ -14,11 +14,22 @@ type Platform struct {
 
 	HostDriver bool // a box has the host's NVIDIA driver in place of stand-ins
 
+	Layer Layer // only a box can have one
+
 	// Only a guest can have these.
 	CgroupV1 bool
 	SELinux  bool   // enforcing, with Debian's policy
 	Memory   string // as QEMU reads it; 2G unless set
 }
+
+// Layer is a program that few tests need, installed over the tree.
+type Layer string
+
+// Docker has dockerd and compose, and JupyterHub the hub with its proxy and a notebook server.
+const (
+	Docker     Layer = "docker"
+	JupyterHub Layer = "jupyterhub"
+)
 
 // PlatformFromEnv reads LAB_SUITE, LAB_CGROUP, LAB_BUS, LAB_HIDEPID, LAB_SELINUX, LAB_DRIVER and LAB_BACKEND.
 // The default is Debian 12 with cgroup v2, in a box if this host allows one.
