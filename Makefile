@@ -53,8 +53,9 @@ $(BUILD)/sessiond-policy.5.gz: docs/policy.md
 $(BUILD)/pam_sessiond.8.gz: docs/pam.md
 	$(call man,PAM module that keeps a login to its own GPUs)
 
-INSTALLED := $(BINDIR)/sessiond $(PAMDIR)/pam_sessiond.so $(UNITDIR)/sessiond.service $(DBUSDIR)/io.gpusessiond.Manager1.conf \
-	$(LIBEXECDIR)/task-prolog $(LIBEXECDIR)/task-prolog-uuids $(DATADIR)/sessiond/policy.toml \
+UNITS := sessiond.service sessiond-docker.socket sessiond-docker.service
+INSTALLED := $(BINDIR)/sessiond $(PAMDIR)/pam_sessiond.so $(UNITS:%=$(UNITDIR)/%) $(DBUSDIR)/io.gpusessiond.Manager1.conf \
+	$(LIBEXECDIR)/task-prolog $(LIBEXECDIR)/task-prolog-uuids $(DATADIR)/sessiond/policy.toml $(DATADIR)/sessiond/jupyterhub.py \
 	$(foreach page,$(MANUALS),$(DATADIR)/man/man$(subst .,,$(suffix $(page)))/$(page).gz) \
 	$(DATADIR)/bash-completion/completions/sessiond $(DATADIR)/fish/vendor_completions.d/sessiond.fish $(ZSHDIR)/_sessiond
 
@@ -67,9 +68,12 @@ install: all
 	$(call put,644,$(BUILD)/pam_sessiond.so,$(PAMDIR)/pam_sessiond.so)
 	$(call put,644,etc/io.gpusessiond.Manager1.conf,$(DBUSDIR)/io.gpusessiond.Manager1.conf)
 	sed 's|@BINDIR@|$(BINDIR)|' etc/sessiond.service.in | $(call put,644,/dev/stdin,$(UNITDIR)/sessiond.service)
+	sed 's|@BINDIR@|$(BINDIR)|' etc/sessiond-docker.socket.in | $(call put,644,/dev/stdin,$(UNITDIR)/sessiond-docker.socket)
+	sed 's|@BINDIR@|$(BINDIR)|' etc/sessiond-docker.service.in | $(call put,644,/dev/stdin,$(UNITDIR)/sessiond-docker.service)
 	sed 's|@BINDIR@|$(BINDIR)|' etc/task-prolog.in | $(call put,755,/dev/stdin,$(LIBEXECDIR)/task-prolog)
 	ln -sf task-prolog '$(DESTDIR)$(LIBEXECDIR)/task-prolog-uuids'
 	$(call put,644,etc/policy.toml,$(DATADIR)/sessiond/policy.toml)
+	$(call put,644,etc/jupyterhub.py,$(DATADIR)/sessiond/jupyterhub.py)
 	for page in $(MANUALS); do install -D -m 644 -t '$(DESTDIR)$(DATADIR)'/man/man$${page##*.} $(BUILD)/$$page.gz || exit; done
 	$(BUILD)/sessiond completion bash | $(call put,644,/dev/stdin,$(DATADIR)/bash-completion/completions/sessiond)
 	$(BUILD)/sessiond completion fish | $(call put,644,/dev/stdin,$(DATADIR)/fish/vendor_completions.d/sessiond.fish)

@@ -64,6 +64,11 @@ func rootCommand() *cobra.Command {
 			func(ctx context.Context) error { return setup.Disable(ctx, os.Stdout) }),
 		plain("daemon", "Run the daemon (systemd does this)", daemon.Run),
 		hidden(daemon.ProbeCommand, 1, func(_ context.Context, args []string) error { return daemon.Probe(args[0], args[1:]) }),
+		hidden(setup.DockerFrontCommand, 1, func(ctx context.Context, args []string) error {
+			ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			return setup.DockerFront(ctx, args[0])
+		}),
 		hidden(trial.Command, 0, func(ctx context.Context, _ []string) error { return trial.Serve(ctx) }),
 		hidden(trial.OpenCommand, 1, func(_ context.Context, nodes []string) error { trial.Open(nodes); return nil }),
 	)

@@ -26,11 +26,13 @@ func enableCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "only show what would change")
 	audit := flags.Bool("audit", false, "close nothing, and log what would be done; --audit=false ends that")
+	docker := flags.Bool("docker", false, "give each container its creator's GPUs; --docker=false ends that")
 	flags.StringSliceVar(&options.Exempt, "exempt", nil, "add users to exempt.users")
 	flags.StringVar((*string)(&options.Displays), "displays", "", `"open" or "close" the cards that drive a display`)
 	flags.BoolVar(&options.KeepPAM, "keep-pam", false, "do all but change PAM's files")
 	flags.BoolVar(&options.Image, "image", false, "in the chroot of a node image: write the files, and start nothing")
 	cmd.MarkFlagsMutuallyExclusive("image", "displays")
+	cmd.MarkFlagsMutuallyExclusive("image", "docker")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !slices.Contains([]setup.Displays{setup.Undecided, setup.OpenDisplays, setup.CloseDisplays}, options.Displays) {
 			return errors.New(`--displays is "open" or "close"`)
@@ -40,6 +42,9 @@ func enableCommand() *cobra.Command {
 	cmd.RunE = action(func(ctx context.Context, _ []string) error {
 		if flags.Changed("audit") {
 			options.Audit = audit
+		}
+		if flags.Changed("docker") {
+			options.Docker = docker
 		}
 		if term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
 			options.Ask = asker(bufio.NewScanner(os.Stdin))

@@ -103,7 +103,12 @@ func owner(g api.GPUStatus) string {
 	switch g.State {
 	case api.GPUUnmanaged:
 		return "open to all"
+	case api.GPUAssigned:
+		return api.Text(strings.Join(g.Services, ", ")).String()
 	case api.GPUHeld:
+		if i := slices.IndexFunc(g.Holders, func(h api.Holder) bool { return h.Computes }); i >= 0 {
+			return "used by " + g.Holders[i].Unit.String()
+		}
 		return "nobody's, but held"
 	case api.GPUStuck:
 		return "STUCK"
@@ -157,9 +162,12 @@ func printHolders(out io.Writer, holders []api.Holder, colours palette) {
 		if more := alike[kindOf(h)] - 1; more > 0 {
 			text += fmt.Sprintf(" and %d like it", more)
 		}
+		if h.Container != "" && h.Standing != api.Container {
+			text += fmt.Sprintf(" in container %.12s", h.Container)
+		}
 		switch {
 		case h.Standing == api.Container:
-			text, paint = fmt.Sprintf("%s: CONTAINER %.12s; %s", text, h.Container, h.Fate()), red
+			text, paint = fmt.Sprintf("%s: CONTAINER %.12s, with no owner; %s", text, h.Container, h.Fate()), red
 		case h.Standing.Unclaimed():
 			text, paint = fmt.Sprintf("%s: %s; %s", text, strings.ToUpper(string(h.Standing)), h.Fate()), red
 		case h.Standing != api.Owner && h.Standing != api.InJob:

@@ -13,4 +13,6 @@ if [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot && syste
 	busctl call org.freedesktop.DBus / org.freedesktop.DBus ReloadConfig || true
 	systemctl daemon-reload
 	systemctl restart sessiond.service
+	# Its socket stays, and so do the connections under way.
+	systemctl try-restart sessiond-docker.service
 fi

@@ -16,7 +16,7 @@ const (
 	Exempted  Standing = "exempt"    // root's, or an exempt user's
 	Exiting   Standing = "exiting"   // it is on its way out
 	Overrun   Standing = "overrun"   // its user's booking of the GPU has ended
-	Container Standing = "container" // in a container that root's daemon started
+	Container Standing = "container" // in a container that has no owner
 	Stray     Standing = "stray"
 )
 
@@ -45,13 +45,18 @@ type Holder struct {
 	Standing  Standing  `json:"standing"`
 	Job       JobID     `json:"job,omitempty"`
 	Container Text      `json:"container,omitempty"`
-	Spared    string    `json:"spared,omitempty"` // why it is not ended, although it has no claim
+	Unit      Text      `json:"unit,omitempty"`     // of a service
+	Computes  bool      `json:"computes,omitempty"` // a service that works on the GPU, and does not only watch it
+	Spared    string    `json:"spared,omitempty"`   // why it is not ended, although it has no claim
 	Stage     Stage     `json:"stage,omitempty"`
 	Due       time.Time `json:"due,omitzero"` // when it gets its next signal
 }
 
 // Phrase is "alice's process 12 (python)".
 func (h Holder) Phrase() string {
+	if h.Container != "" && h.UID != 0 {
+		return fmt.Sprintf("%s's process %d (%s) in container %.12s", h.User, h.PID, h.Name, h.Container)
+	}
 	if h.Container != "" {
 		return fmt.Sprintf("process %d (%s) in container %.12s", h.PID, h.Name, h.Container)
 	}

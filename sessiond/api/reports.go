@@ -25,7 +25,8 @@ type GPUState string
 // The states of a GPU. Where several hold, the last of them does.
 const (
 	GPUFree        GPUState = "free"
-	GPUHeld        GPUState = "held" // by a process other than a service, although nobody has a claim
+	GPUHeld        GPUState = "held"     // although nobody has a claim; a service counts only if it computes
+	GPUAssigned    GPUState = "assigned" // to a service, by the policy
 	GPUClaimed     GPUState = "claimed"
 	GPUPending     GPUState = "pending" // its booking waits for a holder
 	GPUMaintenance GPUState = "maintenance"
@@ -53,9 +54,10 @@ type Load struct {
 type GPUStatus struct {
 	GPU
 	Load
-	State   GPUState `json:"state"`
-	Claims  []Claim  `json:"claims"` // several where jobs share it
-	Holders []Holder `json:"holders"`
+	State    GPUState `json:"state"`
+	Claims   []Claim  `json:"claims"` // several where jobs share it
+	Holders  []Holder `json:"holders"`
+	Services []string `json:"services,omitempty"` // the units that it is assigned to
 }
 
 // Status is the machine's GPUs and the daemon's health.

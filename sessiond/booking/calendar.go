@@ -30,6 +30,7 @@ type Ground struct {
 	Now        time.Time // in whole seconds
 	GPUs       []GPU     // that can be booked, by index
 	Holds      []Hold    // but for those of services
+	Busy       []GPU     // that a service computes on; they are given last, but are in nobody's way
 	Ended      func(process.ID) bool
 	WarnBefore []when.Duration
 }

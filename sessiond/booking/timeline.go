@@ -205,7 +205,7 @@ func (t *timeline) nuisance(b *Booking, track *track) int {
 	switch mine, others := t.ground.held(track.gpu, b.UID); {
 	case track.rolling:
 		return 4
-	case others:
+	case others || track.gpu.In(t.ground.Busy):
 		return 3
 	case mine && b.Run:
 		return 2

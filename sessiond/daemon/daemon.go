@@ -101,6 +101,7 @@ func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <
 
 	go notices.Run(ctx)
 	go drivers.Follow(ctx, e)
+	go host.FollowSlices(ctx, e, units)
 	go followStatus(ctx, e)
 	go on(ctx, hangups, func() { _ = reload(ctx) })       // it logs why
 	go on(ctx, newUsers, func() { _ = e.FindUsers(ctx) }) // fails only when ctx ends

@@ -56,6 +56,9 @@ func Examine(ctx context.Context, user string) Report {
 		{"device-nodes", "the GPUs' nodes are open to all by their modes", func() []Finding { return checkNodes(m.root) }},
 		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES for every login", func() []Finding { return checkVisibleDevices(m.root) }},
 		{"docker-group", "nobody who is not exempt is in the docker group", func() []Finding { return m.checkDockerGroup(ctx) }},
+		{"docker", "Docker is absent, or its socket has the front", func() []Finding { return checkDocker(ctx) }},
+		{"outside-slice", "no user's process outside their slice can open a GPU",
+			func() []Finding { return m.checkOutsiders(ctx) }},
 	}
 	if selinux.Enabled() {
 		checks = append(checks, check{"selinux", "SELinux has this version's policy module", checkSELinux})

@@ -41,7 +41,8 @@ func CheckUnits(units []string, rule Rule) (err error) {
 		err = errors.New("the floor is missing or has been changed")
 	}
 	for _, name := range units {
-		err = errors.Join(err, checkDropIn(name, runtimeDropIn(name), rule))
+		own, _ := rule.ofUnit(name)
+		err = errors.Join(err, checkDropIn(name, runtimeDropIn(name), own))
 	}
 	return err
 }

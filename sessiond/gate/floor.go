@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -64,16 +65,18 @@ func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inve
 		}
 	}
 	for _, unit := range units {
-		if !slices.Contains(before, unit) {
-			err, changed = errors.Join(err, writeFloor(unit, floor)), true
+		_, assigned := rule.ofUnit(unit)
+		written, _ := os.ReadFile(floorDropIn(unit)) // there may be none yet
+		if text := floorText(unit, floor, assigned); !bytes.Equal(written, text) {
+			err, changed = errors.Join(err, writeDropIn(floorDropIn(unit), text)), true
 		}
 	}
 	if changed {
 		err = errors.Join(err, g.systemd.ReloadContext(ctx))
 	}
 	for _, unit := range units {
-		if g.loads(ctx, unit) {
-			err = errors.Join(err, g.setLasting(ctx, unit, rule))
+		if own, _ := rule.ofUnit(unit); g.loads(ctx, unit) {
+			err = errors.Join(err, g.setLasting(ctx, unit, own))
 		} else {
 			unknown = append(unknown, unit)
 		}
@@ -119,13 +122,23 @@ func (g *Gate) loads(ctx context.Context, unit string) bool {
 }
 
 func writeFloor(name string, devices []string) error {
+	return writeDropIn(floorDropIn(name), floorText(name, devices, false))
+}
+
+func writeDropIn(path string, text []byte) error { return durable.Replace(path, text, 0o644) }
+
+// floorText has a unit that is assigned GPUs wait for the daemon, since a GPU's number can change at a boot.
+func floorText(name string, devices []string, assigned bool) []byte {
 	options := []*unit.UnitOption{unit.NewUnitOption(unitKind(name), "DeviceAllow", "")}
+	if assigned {
+		options = append(options, unit.NewUnitOption("Unit", "After", "sessiond.service"))
+	}
 	for _, device := range devices {
 		options = append(options, unit.NewUnitOption(unitKind(name), "DeviceAllow", device+" rwm"))
 	}
 	text, _ := io.ReadAll(unit.Serialize(options)) // it reads from memory
 	const heading = "# Kept by gpu-sessiond, and removed by \"sessiond disable\". Do not edit.\n"
-	return durable.Replace(floorDropIn(name), append([]byte(heading), text...), 0o644)
+	return append([]byte(heading), text...)
 }
 
 func removeDropIn(path string) error {

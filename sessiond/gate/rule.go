@@ -27,6 +27,7 @@ type Rule struct {
 	opened []api.Device
 	closed []api.Device
 	runs   map[api.BookingID]Rule
+	units  map[string]Rule
 }
 
 // DeviceAllow returns the rule as systemd is told it.
@@ -36,6 +37,19 @@ func (r Rule) DeviceAllow() []string { return slices.Clone(r.allow) }
 func (r Rule) WithRuns(runs map[api.BookingID]Rule) Rule {
 	r.runs = runs
 	return r
+}
+
+// WithUnits returns the rule for confined units, with other rules for those that are assigned GPUs.
+func (r Rule) WithUnits(units map[string]Rule) Rule {
+	r.units = units
+	return r
+}
+
+func (r Rule) ofUnit(unit string) (_ Rule, assigned bool) {
+	if own, assigned := r.units[unit]; assigned {
+		return own, true
+	}
+	return r, false
 }
 
 // of returns the rule for one of the user's scopes. What a run leaves behind is like any other process of theirs.

@@ -38,10 +38,11 @@ func Scopes() []Scope {
 
 // Present returns all but root who have a unit running. Setting a slice's rule can leave an empty cgroup for it.
 func Present() (uids []api.UID) {
-	for _, kind := range []string{"*.scope", "*.service"} {
+	for _, kind := range []string{"*.scope", "*.service", "*.slice/*.scope"} {
 		dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", "user-*.slice", kind)) // fails only for a bad pattern
 		for _, dir := range dirs {
-			if uid, ok := sliceOwner(filepath.Base(filepath.Dir(dir))); ok && !slices.Contains(uids, uid) {
+			uid, ok := process.Place{Unit: strings.TrimPrefix(dir, process.UnitTree())}.User()
+			if ok && uid != 0 && !slices.Contains(uids, uid) {
 				uids = append(uids, uid)
 			}
 		}
@@ -63,7 +64,9 @@ func (s Scope) PIDs() (pids []int) {
 func scopesUnder(slicePattern string) (scopes []Scope) {
 	dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", slicePattern, "*.scope")) // fails only for a bad pattern
 	for _, dir := range dirs {
-		if uid, ok := sliceOwner(filepath.Base(filepath.Dir(dir))); ok {
+		// A container's scope has Docker's own device list, which a user's rule would widen.
+		isContainer := strings.HasPrefix(filepath.Base(dir), "docker-")
+		if uid, ok := sliceOwner(filepath.Base(filepath.Dir(dir))); ok && !isContainer {
 			scopes = append(scopes, Scope{uid, filepath.Base(dir)})
 		}
 	}

@@ -39,6 +39,13 @@ func (inv Inventory) Unmanage(names []string) (_ Inventory, unmatched []string) 
 	return inv, unmatched
 }
 
+// Named returns the cards that have any of these UUIDs or PCI addresses.
+func (inv Inventory) Named(names []string) []Card {
+	return slices.DeleteFunc(slices.Clone(inv.Cards), func(c Card) bool {
+		return !slices.ContainsFunc(names, c.isNamed)
+	})
+}
+
 func (c Card) isNamed(name string) bool {
 	return c.UUID != "" && strings.EqualFold(c.UUID, name) || c.Bus == kernelBus(name)
 }

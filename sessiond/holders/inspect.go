@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 )
@@ -21,7 +22,7 @@ import (
 type Process struct {
 	ID        process.ID
 	Name      api.Text
-	UID       api.UID // the real one
+	UID       api.UID // the real one, or in a container that has an owner, the owner
 	Place     process.Place
 	Devices   []api.Device
 	InJob     bool
@@ -29,6 +30,9 @@ type Process struct {
 	Exiting   bool
 	Display   bool // it has a DRM node open that can drive a screen
 	MPSServer bool
+	// Computes means that it has nvidia-uvm open and has mapped that or a GPU, as a CUDA context does. A monitor
+	// maps neither, and a display server does not use nvidia-uvm.
+	Computes bool
 	// ControlOnly means that it has the control node open, and no GPU. That cannot get it a GPU, but it can keep
 	// memory on one. Devices are then those that it was last seen with, if any.
 	ControlOnly bool
@@ -38,16 +42,17 @@ type Process struct {
 type inspector struct {
 	devices []api.Device // with the control node
 	control api.Device
+	uvm     api.Device
 
 	mu     sync.Mutex
 	mapped map[string]api.Device // what each mapped file is, by its "device inode"; zero for all but character devices
 }
 
-func newInspector(devices []api.Device, control api.Device) *inspector {
+func newInspector(devices []api.Device, control, uvm api.Device) *inspector {
 	if control != (api.Device{}) {
 		devices = append(slices.Clone(devices), control)
 	}
-	return &inspector{devices: devices, control: control, mapped: map[string]api.Device{}}
+	return &inspector{devices: devices, control: control, uvm: uvm, mapped: map[string]api.Device{}}
 }
 
 // buffers spare a scan of many processes its garbage.
@@ -92,7 +97,16 @@ func (in *inspector) inspectThread(i *inspection, tid int, buffer []byte) (hasMe
 	case len(held) > len(in.watched(open)):
 		err = in.describe(i, tid, held, open)
 	}
+	if p := i.holder.Load(); p != nil && err == nil && in.computes(open, mapped) {
+		computing := *p // the scan may be reading p
+		computing.Computes = true
+		i.holder.Store(&computing)
+	}
 	return hasMemory, err
+}
+
+func (in *inspector) computes(open, mapped []api.Device) bool {
+	return slices.Contains(mapped, in.uvm) || slices.Contains(open, in.uvm) && in.watched(mapped) != nil
 }
 
 func (in *inspector) watched(devices []api.Device) (held []api.Device) {
@@ -125,7 +139,9 @@ func (in *inspector) openDevices(dir string, buffer []byte) (open []api.Device, 
 					return nil, err
 				}
 			}
-			if (device.Major == gpu.DRMMajor || slices.Contains(in.devices, device)) && !onlyAPath(dir+"/fdinfo/"+fd) {
+			isUVM := device == in.uvm && device != api.Device{}
+			wanted := isUVM || device.Major == gpu.DRMMajor || slices.Contains(in.devices, device)
+			if wanted && !onlyAPath(dir+"/fdinfo/"+fd) {
 				open = append(open, device)
 			}
 		}
@@ -230,8 +246,19 @@ func (in *inspector) describe(i *inspection, tid int, held, open []api.Device) e
 		}
 	}
 	p.Job, p.InJob = slurm.JobOf(tid, place)
-	i.holder.Store(&p)
+	i.holder.Store(new(p.asOwners()))
 	return nil
+}
+
+// asOwners makes a container's process one of the user and the job that created it, whatever uid it has inside.
+func (p Process) asOwners() Process {
+	if origin, owned := container.At(p.Place); owned {
+		p.UID = origin.UID
+		if origin.Kind == container.Job && !origin.Ended() {
+			p.Job, p.InJob = origin.Job, true
+		}
+	}
+	return p
 }
 
 func runsRootsProgram(pid int, name string) bool {

@@ -3,13 +3,15 @@ package holders
 import (
 	"context"
 	"fmt"
-	"path"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/units"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
@@ -70,10 +72,13 @@ func Judge(processes []Process, f Facts) (verdicts []Verdict) {
 		for _, card := range held {
 			v := Verdict{ID: p.ID, Card: booking.GPUOf(card.GPU), Holder: api.Holder{
 				GPU: card.Index, PID: p.ID.PID, UID: p.owner(), User: f.Account(p.owner()).Name, Name: p.Name, Job: p.Job,
-				Container: api.Text(p.Place.Container()),
+				Container: api.Text(container.ID(p.Place)),
 			}}
 			if v.Standing, v.Reason = f.standing(p, card); v.Standing.Unclaimed() {
 				v.Spared = f.spared(p, card, held, v.Standing, processes)
+			}
+			if v.Standing == api.Service { // an MPS server works for its clients, which are holders themselves
+				v.Unit, v.Computes = api.Text(p.Place.Leaf()), p.Computes && !p.MPSServer
 			}
 			verdicts = append(verdicts, v)
 		}
@@ -111,7 +116,7 @@ func (p Process) owner() api.UID {
 	if uid, inSlice := p.Place.User(); inSlice && !p.InJob {
 		return uid
 	}
-	if p.Place.Container() != "" && !p.InJob {
+	if container.Ownerless(p.Place) && !p.InJob {
 		return 0 // the uids in it need not be this machine's
 	}
 	return p.UID
@@ -129,7 +134,7 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 		return api.Owner, ""
 	case p.Exiting: // and on cgroup v1 it no longer shows where it was
 		return api.Exiting, ""
-	case p.Place.Container() != "":
+	case container.Ownerless(p.Place):
 		return api.Container, fmt.Sprintf("it holds GPU %d from outside any job or booking", card.Index)
 	case booked && current.UID == owner:
 		return api.Owner, ""
@@ -149,12 +154,8 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 }
 
 func (f Facts) isService(p Process) bool {
-	for _, unit := range p.Place.Units() {
-		for _, pattern := range f.Policy.Exempt.Units {
-			if match, _ := path.Match(strings.ReplaceAll(pattern, `\`, `\\`), unit); match {
-				return true
-			}
-		}
+	if units.Exempt(f.Policy, p.Place) || units.Assigned(f.Policy, p.Place) != "" {
+		return true
 	}
 	if p.MPSServer && p.UID == 0 { // it serves whoever has the GPU, and its clients are holders themselves
 		return true
@@ -162,11 +163,8 @@ func (f Facts) isService(p Process) bool {
 	if uid, inSlice := p.Place.User(); inSlice {
 		return api.IsDisplayManager(f.Account(uid).Name) || p.Display && !f.SeatsUnknown && f.AtSeat(uid)
 	}
-	return p.Place.Container() == "" && isSystemAccount(p.UID) && strings.HasSuffix(p.Place.Leaf(), ".service")
+	return p.Place.Container() == "" && units.IsSystemAccount(p.UID) && strings.HasSuffix(p.Place.Leaf(), ".service")
 }
-
-// isSystemAccount follows systemd's ranges: the system's own, DynamicUser's, and nobody.
-func isSystemAccount(uid api.UID) bool { return uid < 1000 || uid >= 61184 && uid <= 65534 }
 
 // spared returns why a holder without a claim is not ended, or "".
 func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.Standing, all []Process) string {
@@ -198,6 +196,8 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 		switch {
 		case standing == api.Container && (booked || f.JobMayHave(other)):
 			return fmt.Sprintf("whoever has GPU %d may have started it", other.Index)
+		case standing == api.Container && f.isAssigned(other):
+			return fmt.Sprintf("the service that is assigned GPU %d may have started it", other.Index)
 		case booked && current.UID == p.owner():
 			return fmt.Sprintf("it also holds GPU %d, which its user has booked", other.Index)
 		// CUDA opens every GPU that it can see. If this spared an overrun too, none would ever end.
@@ -209,6 +209,11 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 		return "it would be ended, but enforce = false"
 	}
 	return ""
+}
+
+func (f Facts) isAssigned(card gpu.Card) bool {
+	names := slices.Concat(slices.Collect(maps.Values(f.Policy.Services))...)
+	return len(gpu.Inventory{Cards: []gpu.Card{card}}.Named(names)) > 0
 }
 
 // serves reports whether p is an MPS server that client could be using. One of root's serves every user.

@@ -26,6 +26,8 @@ const (
 type Scanner struct {
 	// Control, if it is set, is the node that serves all GPUs. See Process.ControlOnly.
 	Control api.Device
+	// UVM, if it is set, is nvidia-uvm's node. See Process.Computes. It may be changed between scans.
+	UVM api.Device
 
 	mu      sync.Mutex
 	devices []api.Device
@@ -76,7 +78,7 @@ func (s *Scanner) Scan(devices []api.Device) (Findings, error) {
 		all[pid] = last
 	}
 	s.last, s.devices = all, devices
-	inspectAll(due, newInspector(devices, s.Control).inspect)
+	inspectAll(due, newInspector(devices, s.Control, s.UVM).inspect)
 
 	var findings Findings
 	for _, pid := range pids {

@@ -1,10 +1,14 @@
 package holders
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"testing/synctest"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
@@ -70,4 +74,32 @@ func TestInspectionsThatHangHoldUpNoOthers(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestOnlyAProcessThatMapsComputes(t *testing.T) {
+	s := Scanner{UVM: api.Device{Major: 1, Minor: 5}}
+	card, cardErr := os.Open("/dev/full")
+	uvm, uvmErr := os.Open("/dev/zero")
+	if err := errors.Join(cardErr, uvmErr); err != nil {
+		t.Fatal(err)
+	}
+	defer card.Close()
+	defer uvm.Close()
+	computes := func() bool {
+		findings, _ := s.Scan(devFull)
+		return slices.ContainsFunc(findings.Holders, func(p Process) bool { return p.ID.PID == os.Getpid() && p.Computes })
+	}
+	if computes() {
+		t.Error("a monitor computes")
+	}
+	mapping, err := unix.Mmap(int(uvm.Fd()), 0, 4096, unix.PROT_READ, unix.MAP_PRIVATE)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !computes() && os.Geteuid() == 0 { // only root may follow a mapping to its file
+		t.Error("a process with a context does not compute")
+	}
+	if err := unix.Munmap(mapping); err != nil || computes() {
+		t.Errorf("it still computes, or: %v", err)
+	}
 }

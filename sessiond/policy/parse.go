@@ -97,7 +97,7 @@ type reader struct {
 // section returns the prefix of the keys under a header.
 func (r *reader) section(header *unstable.Node) string {
 	name, line := r.key(header)
-	var sections []string
+	sections := []string{servicesSection}
 	for key := range r.settings {
 		if section, _, ok := strings.Cut(key, "."); ok {
 			sections = append(sections, section)
@@ -107,6 +107,9 @@ func (r *reader) section(header *unstable.Node) string {
 		meant := nearest(name, sections)
 		if parts := strings.SplitN(name, ".", 3); len(parts) > 1 && strings.HasPrefix(strings.ToLower(name), "booking") {
 			meant = "booking." + nearest(parts[len(parts)-2], []string{"groups", "users"}) + "." + parts[len(parts)-1]
+		}
+		if strings.HasPrefix(name, servicesSection+".") {
+			meant = servicesSection
 		}
 		r.problem(line, "unknown section %.80q; did you mean [%s]?", name, meant)
 		name = meant
@@ -119,7 +122,9 @@ func (r *reader) keyValue(prefix string, node *unstable.Node) {
 	key = prefix + key
 	set, known := r.settings[key]
 	if !known && node.Value().Kind != unstable.InlineTable {
-		set = r.policy.overrideSetting(key)
+		if set = r.policy.overrideSetting(key); set == nil {
+			set = r.policy.serviceSetting(key)
+		}
 	}
 	switch {
 	case set != nil:

@@ -96,6 +96,8 @@ action = "kill"
 containers = "kill"
 interval = "1m"
 grace = "0"
+[services]
+"ollama.service" = ["3B:00.0"]
 `
 
 func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
@@ -110,6 +112,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 		Strays:        Strays{Kill, Kill, minute, 0},
 	}
 	want.Exempt.Users, want.Exempt.Groups = []string{"ann", `EXAMPLE\bo`}, []string{"domain admins"}
+	want.Services = map[string][]string{"ollama.service": {"3B:00.0"}}
 	want.Exempt.Units = []string{"lab-*.service"}
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
 	shown, err := want.TOML()

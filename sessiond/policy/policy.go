@@ -67,6 +67,8 @@ type Policy struct {
 	Slurm         Slurm    `toml:"slurm" json:"slurm"`
 	Booking       Booking  `toml:"booking" json:"booking"`
 	Strays        Strays   `toml:"strays" json:"strays"`
+	// Services has the GPUs that each unit is assigned, by UUID or PCI address.
+	Services map[string][]string `toml:"services,omitempty" json:"services,omitempty"`
 }
 
 // Exempt is the [exempt] section.

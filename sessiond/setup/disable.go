@@ -29,14 +29,14 @@ func Disable(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	if !systemIsRunning() {
-		return liftImage(ctx)
+		return errors.Join(unlinkFront(), liftImage(ctx))
 	}
 	manager, err := connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer manager.Close()
-	return lift(ctx, manager, out)
+	return errors.Join(liftFront(ctx, manager, out), lift(ctx, manager, out))
 }
 
 // restoreStacks looks at every service, since the admin may have added the module to others.

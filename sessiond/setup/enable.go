@@ -93,10 +93,13 @@ func (p *plan) apply(ctx context.Context, manager *gate.Systemd, out io.Writer) 
 	for _, warning := range status.Warnings {
 		fmt.Fprintln(out, "warning:", warning)
 	}
-	if err := p.writeStacks(); err != nil || p.KeepPAM {
+	if err = p.writeStacks(); err == nil && !p.KeepPAM {
+		err = p.tryLogins(ctx, out)
+	}
+	if err != nil {
 		return err
 	}
-	return p.tryLogins(ctx, out)
+	return p.applyDocker(ctx, manager, out)
 }
 
 // layFiles writes all that the daemon starts from.

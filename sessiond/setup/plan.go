@@ -32,6 +32,7 @@ const (
 type Options struct {
 	DryRun   bool
 	Audit    *bool // nil leaves it to the policy
+	Docker   *bool // whether Docker's socket has the front; nil leaves that as it is
 	KeepPAM  bool
 	Image    bool // the root is not the running system's
 	Exempt   []string
@@ -74,7 +75,7 @@ func makePlan(ctx context.Context, options Options) (*plan, error) {
 		return nil, err
 	}
 	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planStacks, p.checkExternSteps,
-		p.planExemptions, p.planDisplays}
+		p.planExemptions, p.planDisplays, p.planDocker}
 	if p.Image {
 		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.checkImageMode, p.planStacks,
 			p.planExemptions}

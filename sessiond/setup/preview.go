@@ -13,6 +13,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/front"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 )
 
@@ -35,6 +36,9 @@ func (p *plan) show(ctx context.Context, out io.Writer) error {
 		fmt.Fprintf(out, "%s (new)\n  closes the GPUs on every user's slice but root's\n", api.FloorFile)
 	}
 	fmt.Fprintf(out, "%s\n  is started at each boot\n", unit)
+	if p.wantsFront() {
+		fmt.Fprintf(out, "%s\n  stands on %s from now on\n", front.SocketUnit, front.PublicSocket)
+	}
 	var err error
 	if p.first && !p.Image {
 		err = p.showHolders(ctx, out)

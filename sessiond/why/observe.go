@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/slow"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
@@ -37,6 +38,9 @@ type Subject struct {
 
 // Owner is the user whose rule the process is under, which after sudo or su is not its own.
 func (s Subject) Owner() api.UID {
+	if origin, owned := container.At(s.Place); owned {
+		return origin.UID
+	}
 	if uid, inSlice := s.Place.User(); inSlice {
 		return uid
 	}
@@ -54,6 +58,9 @@ func Observe(pid int) (*Subject, error) {
 	}
 	s := &Subject{Process: self, Env: environment(pid)}
 	s.Job, _ = slurm.JobOf(pid, s.Place)
+	if origin, owned := container.At(s.Place); owned { // the uids in it need not be this machine's
+		s.UID = origin.UID
+	}
 	for _, ancestor := range process.Ancestors(pid) {
 		if p, err := observe(ancestor); err == nil {
 			s.Ancestors = append(s.Ancestors, p)

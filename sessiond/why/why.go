@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/units"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
@@ -87,7 +89,11 @@ func (f Facts) subject() string {
 	case f.AboutCaller:
 		return "This shell"
 	}
-	return fmt.Sprintf("Process %d (%s)", f.Subject.PID, f.Subject.Name)
+	text := fmt.Sprintf("Process %d (%s)", f.Subject.PID, f.Subject.Name)
+	if _, owned := container.At(f.Subject.Place); owned {
+		text += fmt.Sprintf(" in %s's container %.12s", f.User, container.ID(f.Subject.Place))
+	}
+	return text
 }
 
 func (f Facts) inJob() bool { return f.Subject != nil && slurm.InJobCgroup(f.Subject.Place) }
@@ -107,6 +113,9 @@ func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
 	where := "a login"
 	if f.Subject != nil {
 		where = f.Subject.Place.Leaf()
+		if container.ID(f.Subject.Place) != "" {
+			where = "the container"
+		}
 		if !f.inSlice() {
 			return f.outsideRule()
 		}
@@ -128,7 +137,7 @@ func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
 	switch {
 	case bookings != nil:
 		return api.RuleBooking, f.User + " has " + strings.Join(bookings, ", and "), gives
-	case f.Subject != nil && !strings.HasSuffix(where, ".scope"):
+	case f.Subject != nil && !strings.HasSuffix(f.Subject.Place.Leaf(), ".scope"):
 		return api.RuleFloor, fmt.Sprintf("%s, and all under %s's slice starts with the GPUs closed (it is in %s)", lacks, f.User, where), gives
 	}
 	return api.RuleScope, fmt.Sprintf("%s, so the GPUs are closed to %s", lacks, where), gives
@@ -139,6 +148,24 @@ func lasts(b api.Booking) string {
 }
 
 func (f Facts) outsideRule() (api.Rule, string, api.Indexes) {
+	switch origin, owned := container.At(f.Subject.Place); {
+	case owned && origin.Kind == container.Exempt:
+		return api.RuleExemption, f.User + " was exempt when the container was created", nil
+	case owned && origin.Job == 0:
+		return api.RuleFloor, "a unit in login.confine_units created the container", nil
+	case owned && origin.Ended():
+		return api.RuleFloor, fmt.Sprintf("the container was created in job %d, which has ended. "+
+			"Remove it, and create it again in a running job", origin.Job), api.Indexes{}
+	case owned:
+		return api.RuleJob, fmt.Sprintf("the container was created in job %d, and has its GPUs", origin.Job), nil
+	}
+	if unit := units.Assigned(f.Policy, f.Subject.Place); unit != "" {
+		return api.RuleFloor, "the policy's [services] keeps " + unit + " to the GPUs that it is assigned", nil
+	}
+	if container.Ownerless(f.Subject.Place) {
+		return api.RuleNone, `its container has no owner, so gpu-sessiond closes nothing. A Docker container ` +
+			`gets one when a user creates it after "sudo sessiond enable --docker"`, nil
+	}
 	for _, unit := range f.Subject.Place.Units() {
 		if slices.Contains(f.Policy.Login.ConfineUnits, unit) {
 			return api.RuleFloor, unit + " is in login.confine_units, which closes the GPUs whoever runs in it", api.Indexes{}

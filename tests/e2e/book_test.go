@@ -29,7 +29,8 @@ func TestBookingReachesAllThatItsUserHasOpen(t *testing.T) {
 	unit, unitOpens := openOnRequest(t, "unit")
 	notebook, notebookOpens := openOnRequest(t, "notebook")
 	alice.run("tmux new -d '%s'; systemd-run --user --quiet --collect %s", pane, unit)
-	root(t).run("%s", strings.Replace(example(t, "docs/booking.md", "Notebooks", "sh"), "jupyter lab", notebook, 1))
+	recipe := example(t, "docs/containers.md", "Other notebook servers", "sh")
+	root(t).run("%s", strings.Replace(recipe, "jupyter lab", notebook, 1))
 	everywhere := func(want []string) {
 		t.Helper()
 		alice.opens(want)

@@ -47,7 +47,8 @@ func TestDoctorPassesASoundMachineAndNamesEachThingThatIsBroken(t *testing.T) {
 	if status, findings := root(t).diagnosis(); status != "0" || findings != nil {
 		t.Errorf("a sound machine: exit status %s, with %q", status, findings)
 	}
-	if status, findings := login(t, "alice").diagnosis(); status != "0" || len(findings) != 1 || !strings.HasPrefix(findings[0], "unknown gate") {
+	if status, findings := login(t, "alice").diagnosis(); status != "0" || len(findings) != 2 ||
+		!strings.HasPrefix(findings[0], "unknown gate") || !strings.HasPrefix(findings[1], "unknown outside-slice") {
 		t.Errorf("without root: exit status %s, with %q", status, findings)
 	}
 

@@ -46,3 +46,8 @@ func PlatformFromEnv() Platform {
 	p.Native = p.HostDriver || backend == "native" || backend != "qemu" && !p.CgroupV1 && !p.SELinux && boxesAllowed()
 	return p
 }
+
+// MakeDockerImage is a command that makes the image "lab", of busybox and try-open, in a box that has Docker.
+const MakeDockerImage = `mkdir -p image/bin && cp /bin/busybox /usr/local/bin/try-open image/bin &&
+	for tool in sh cat sleep true md5sum; do ln -s busybox image/bin/$tool; done &&
+	tar -C image -c . | docker import - lab`

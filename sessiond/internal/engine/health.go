@@ -70,8 +70,13 @@ func (l *loop) warnings() (warnings []string) {
 		warnings = append(warnings, "gpus.unmanaged: this machine has no GPU "+name)
 	}
 	for _, unit := range l.unknownUnits {
-		warnings = append(warnings, "login.confine_units: this machine has no unit "+unit)
+		key := "login.confine_units"
+		if l.state.Policy.Services[unit] != nil {
+			key = "services"
+		}
+		warnings = append(warnings, key+": this machine has no unit "+unit)
 	}
+	warnings = append(warnings, l.state.ServiceWarnings()...)
 	for _, bus := range l.state.Outdated {
 		warnings = append(warnings, "the driver does not answer for the GPU at "+bus+"; its last answer is used")
 	}

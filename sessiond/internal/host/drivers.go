@@ -96,7 +96,7 @@ func (d *Drivers) Follow(ctx context.Context, e *engine.Engine) {
 
 // mayLearnMore reports whether the driver's answers may change with no other sign.
 func mayLearnMore(s *state.Snapshot) bool {
-	unmatched := len(s.Inventory.Select(false)) < len(s.Policy.GPUs.Unmanaged)
+	unmatched := len(s.Inventory.Select(false)) < len(s.Policy.GPUs.Unmanaged) || len(s.Policy.Services) > 0
 	noUUID := slices.ContainsFunc(s.Inventory.Cards, func(c gpu.Card) bool { return c.UUID == "" })
 	return s.InventoryErr != nil || s.Outdated != nil || unmatched && noUUID
 }

@@ -63,7 +63,8 @@ func (g *Gate) SetFloor(ctx context.Context, s *state.State) (unknown []string, 
 		}
 		g.reloadDue = err != nil
 	}
-	unknown, unitsErr := g.Gate.ConfineUnits(ctx, s.ConfinedUnits(), s.Rules().Unclaimed, s.Inventory)
+	units, rule := s.RuledUnits()
+	unknown, unitsErr := g.Gate.ConfineUnits(ctx, units, rule, s.Inventory)
 	return unknown, errors.Join(err, unitsErr)
 }
 
@@ -72,10 +73,9 @@ func (*Gate) CheckFloor(s *state.State, unknown []string) error {
 	if !s.Policy.Enforce {
 		return nil
 	}
-	units := slices.DeleteFunc(slices.Clone(s.ConfinedUnits()), func(unit string) bool {
-		return slices.Contains(unknown, unit)
-	})
-	return gate.CheckUnits(units, s.Rules().Unclaimed)
+	units, rule := s.RuledUnits()
+	units = slices.DeleteFunc(units, func(unit string) bool { return slices.Contains(unknown, unit) })
+	return gate.CheckUnits(units, rule)
 }
 
 // Throttle keeps other users to a share of the CPUs while a booking is exclusive, and frees them when none is.

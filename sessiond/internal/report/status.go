@@ -103,15 +103,15 @@ func (r *Service) Brief(s *state.Snapshot, claims ...jobs.Claim) api.Status {
 	}
 	current := s.Current()
 	for _, card := range s.Inventory.Cards {
-		status.GPUs = append(status.GPUs, gpuStatus(card, current, s.Holders.Verdicts, claims))
+		status.GPUs = append(status.GPUs, gpuStatus(card, s.ServicesOn(card), current, s.Holders.Verdicts, claims))
 	}
 	return status
 }
 
 func gpuStatus(
-	card gpu.Card, calendar booking.Calendar, verdicts []holders.Verdict, claims []jobs.Claim,
+	card gpu.Card, services []string, calendar booking.Calendar, verdicts []holders.Verdict, claims []jobs.Claim,
 ) api.GPUStatus {
-	g := api.GPUStatus{GPU: card.GPU, Claims: []api.Claim{}, Holders: []api.Holder{}}
+	g := api.GPUStatus{GPU: card.GPU, Claims: []api.Claim{}, Holders: []api.Holder{}, Services: services}
 	b, booked := calendar.On(booking.GPUOf(card.GPU))
 	if booked {
 		g.Claims = append(g.Claims, api.Claim{UID: b.UID, User: b.User, Booking: b.ID, Until: b.End})
@@ -142,7 +142,9 @@ func gpuStatus(
 		g.State = api.GPUPending
 	case len(g.Claims) > 0:
 		g.State = api.GPUClaimed
-	case slices.ContainsFunc(g.Holders, func(h api.Holder) bool { return h.Standing != api.Service }):
+	case services != nil:
+		g.State = api.GPUAssigned
+	case slices.ContainsFunc(g.Holders, func(h api.Holder) bool { return h.Standing != api.Service || h.Computes }):
 		g.State = api.GPUHeld
 	default:
 		g.State = api.GPUFree
@@ -178,6 +180,11 @@ func warnings(s *state.Snapshot) []string {
 			"there are %d such",
 			facts.Account(found[0].UID).Name, found[0].ID.PID, found[0].Name, len(found))
 	}
+	if i := slices.IndexFunc(s.Holders.Verdicts, isOwnerless); i >= 0 {
+		warn(`container %.12s has no owner: root created it, or it did not pass the front on Docker's socket. `+
+			`If it is a user's, run "sudo sessiond enable --docker", and have them create it again`,
+			s.Holders.Verdicts[i].Container)
+	}
 	for _, b := range s.InForce().Bookings {
 		if missing := len(b.GPUs) - len(s.CardsOf(b.GPUs)); missing > 0 && b.State != api.Queued {
 			warn("%d of the GPUs of booking %d are not there; it is kept for when they are", missing, b.ID)
@@ -185,6 +192,8 @@ func warnings(s *state.Snapshot) []string {
 	}
 	return warnings
 }
+
+func isOwnerless(v holders.Verdict) bool { return v.Standing == api.Container }
 
 func (r *Service) slurmWarnings(s *state.Snapshot) (warnings []string) {
 	if s.Mode != policy.ModeSlurm {

@@ -11,6 +11,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/caller"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/host"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logins"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/probe"
@@ -50,6 +51,9 @@ func (r *Service) Explain(ctx context.Context, c caller.Caller, question api.Que
 	r.addClaims(ctx, s, &facts)
 	if subject := facts.Subject; subject != nil {
 		facts.Run = gate.Scope{Name: subject.Place.Leaf()}.Run()
+		if origin, owned := container.At(subject.Place); owned {
+			facts.Run = origin.Run
+		}
 		facts.Open, facts.ProbeErr = probe.Cgroup(ctx, s.Inventory, subject.Place.DevicesDir())
 		for _, verdict := range s.Holders.Verdicts {
 			if verdict.PID == subject.PID && !facts.AboutUser {

@@ -25,7 +25,7 @@ func (r *Service) Get(id api.BookingID) (api.Receipt, error) {
 func (r *Service) List() (api.Bookings, error) {
 	s := r.Engine.Snapshot()
 	return api.Bookings{
-		Version: api.ReportVersion, GPUs: state.IndexesOf(s.Inventory.Select(true)),
+		Version: api.ReportVersion, GPUs: state.IndexesOf(s.Bookable()),
 		Bookings: s.DescribeAll(s.Calendar.Bookings),
 	}, s.CheckCalendar()
 }
@@ -39,6 +39,12 @@ func (r *Service) receipt(s *state.Snapshot, b booking.Booking) api.Receipt {
 	receipt := api.Receipt{Version: api.ReportVersion, Booking: s.Describe(b)}
 	if b.Want.Exclusive && b.State != api.Ended && b.State != api.Queued {
 		receipt.Notes = []string{r.disturbances(s, b)}
+	}
+	for _, v := range s.Holders.Verdicts {
+		note := fmt.Sprintf("%s computes on GPU %d too, and sessiond does not end services.", v.Unit, v.GPU)
+		if v.Computes && b.Begun() && v.Card.In(b.GPUs) && !slices.Contains(receipt.Notes, note) {
+			receipt.Notes = append(receipt.Notes, note)
+		}
 	}
 	if b.State == api.Active && slices.Contains(s.Due, b.UID) {
 		receipt.Notes = append(receipt.Notes,

@@ -147,7 +147,13 @@ func want(s *state.State, request api.BookRequest, limits booking.Limits) (booki
 	case unmanaged >= 0:
 		return want, fmt.Errorf("GPU %d is open to all, and needs no booking", cards[unmanaged].Index)
 	case request.Exclusive:
-		cards = s.Inventory.Select(true)
+		cards = s.Bookable()
+	}
+	for _, card := range cards {
+		if units := s.ServicesOn(card); units != nil {
+			return want, fmt.Errorf("GPU %d is assigned to %s, and cannot be booked; choose another",
+				card.Index, units[0])
+		}
 	}
 	if len(cards) > 0 {
 		want.Named, want.Count = state.NamesOf(cards), len(cards)
@@ -175,6 +181,12 @@ func (r *Service) Extend(ctx context.Context, c caller.Caller, request api.Exten
 		b, err := calendar.Meant(request.ID, c.UID, nil)
 		if err != nil {
 			return b, err
+		}
+		for _, card := range s.CardsOf(b.GPUs) {
+			if units := s.ServicesOn(card); units != nil {
+				return b, fmt.Errorf("GPU %d is now assigned to %s, so this booking cannot be extended; "+
+					"book another GPU", card.Index, units[0])
+			}
 		}
 		end := cmp.Or(request.Until.UTC().Truncate(time.Second), b.End.Add(time.Duration(request.Seconds)*time.Second))
 		if err := calendar.Extend(b.ID, end, limits, g); err != nil {

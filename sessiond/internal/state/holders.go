@@ -68,7 +68,7 @@ const unknownUser = ^api.UID(0)
 // Ground is what the calendar is told of the machine.
 func (s *State) Ground(ended func(process.ID) bool) booking.Ground {
 	g := booking.Ground{
-		Now: s.Now, GPUs: NamesOf(s.Inventory.Select(true)), Ended: ended, WarnBefore: s.Policy.Booking.WarnBefore,
+		Now: s.Now, GPUs: NamesOf(s.Bookable()), Ended: ended, WarnBefore: s.Policy.Booking.WarnBefore,
 	}
 	if !s.Policy.Enforce { // anyone may hold anything
 		return g
@@ -76,6 +76,8 @@ func (s *State) Ground(ended func(process.ID) bool) booking.Ground {
 	for _, verdict := range s.Holders.Verdicts {
 		if verdict.Standing != api.Service {
 			g.Holds = append(g.Holds, booking.Hold{GPU: verdict.Card, UID: verdict.UID})
+		} else if verdict.Computes {
+			g.Busy = append(g.Busy, verdict.Card)
 		}
 	}
 	if s.InventoryErr != nil {

@@ -49,9 +49,12 @@ func (s *State) Allowed(uid api.UID, exempt bool) []gpu.Card {
 	})
 }
 
-// CardsInUse are those that are open to all, or that some user has or is about to have.
+// CardsInUse are those that are open to all, or that a service or a user has or is about to have.
 func (s *State) CardsInUse() []gpu.Card {
 	cards := s.Inventory.Select(false)
+	for unit := range s.Policy.Services {
+		cards = append(cards, s.cardsOfService(unit)...)
+	}
 	for _, b := range s.Current().Bookings {
 		if !b.Maintenance {
 			cards = append(cards, s.CardsOf(b.GPUs)...)
@@ -64,7 +67,7 @@ func (s *State) CardsInUse() []gpu.Card {
 func (s *State) LacksUVM() bool {
 	_, loaded := s.Inventory.Shared[gpu.UVM]
 	booked := slices.ContainsFunc(s.InForce().Bookings, func(b booking.Booking) bool { return !b.Maintenance })
-	return !loaded && len(s.Inventory.Cards) > 0 && (booked || len(s.Inventory.Select(false)) > 0)
+	return !loaded && len(s.Inventory.Cards) > 0 && (booked || len(s.Bookable()) < len(s.Inventory.Cards))
 }
 
 // Rules says who may open what.

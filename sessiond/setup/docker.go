@@ -1,0 +1,142 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/front"
+)
+
+// DockerFrontCommand is the subcommand that runs DockerFront.
+const DockerFrontCommand = front.Command
+
+// DockerFront does a step for the units of the front on Docker's socket.
+func DockerFront(ctx context.Context, step string) error {
+	switch step {
+	case "insert":
+		return front.Insert(ctx)
+	case "remove":
+		return front.Remove()
+	case "supervise":
+		return front.Supervise(ctx)
+	case "serve":
+		return front.Serve(ctx)
+	}
+	return fmt.Errorf("%.40q is not a step of the front", step)
+}
+
+func (p *plan) wantsFront() bool { return p.Docker != nil && *p.Docker }
+
+func (p *plan) planDocker(ctx context.Context) error {
+	if p.Docker == nil && front.Installed() && !front.Enabled() {
+		p.notes = append(p.notes, "Docker is installed, and its containers can open every GPU. "+
+			"To give each only the GPUs of whoever starts it: sudo sessiond enable --docker")
+	}
+	if !p.wantsFront() {
+		return nil
+	}
+	err := checkDockerUnits(ctx)
+	if err == nil {
+		err = front.CheckDriver(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("--docker: %w. Nothing was changed", err)
+	}
+	if older := container.CountOwnerless(); older > 0 {
+		p.notes = append(p.notes, fmt.Sprintf("%d of the running containers have no owner, and can open every GPU. "+
+			"Each gets one when its user removes it and creates it again.", older))
+	}
+	return nil
+}
+
+// checkDockerUnits refuses a dockerd that makes its own socket, which it would put in the front's place at each start.
+func checkDockerUnits(ctx context.Context) error {
+	manager, err := connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer manager.Close()
+	if !front.Installed() {
+		return errors.New("there is no " + front.PublicSocket + "; install Docker, or start it")
+	}
+	command, err := manager.GetServicePropertyContext(ctx, "docker.service", "ExecStart")
+	if err != nil || !strings.Contains(command.Value.String(), "fd://") {
+		return errors.New(`dockerd must take its socket from docker.socket, as Docker's own packages have it: ` +
+			`start it with "-H fd://" in docker.service`)
+	}
+	return nil
+}
+
+// applyDocker comes last, and undoes its own failure.
+func (p *plan) applyDocker(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
+	if p.Docker == nil {
+		return nil
+	}
+	if !*p.Docker {
+		return liftFront(ctx, manager, out)
+	}
+	wasOn := front.Enabled()
+	err := startFront(ctx, manager)
+	if err == nil {
+		fmt.Fprintln(out, "Put the front on Docker's socket. Each new container gets the GPUs of whoever creates it.")
+		return nil
+	}
+	err = fmt.Errorf("starting %s: %w; see: journalctl -u %[1]s -u %[3]s", front.SocketUnit, err, front.ServiceUnit)
+	if wasOn {
+		return err
+	}
+	return errors.Join(err, liftFront(context.WithoutCancel(ctx), manager, out))
+}
+
+func startFront(ctx context.Context, manager *gate.Systemd) error {
+	if _, _, err := manager.EnableUnitFilesContext(ctx, []string{front.SocketUnit}, false, false); err != nil {
+		return err
+	}
+	if err := errors.Join(container.LayFloor(), manager.ReloadContext(ctx)); err != nil {
+		return err
+	}
+	if inserted, _ := front.Inserted(); !inserted { // a restart would cut off containers that have the socket mounted
+		err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
+			return manager.RestartUnitContext(ctx, front.SocketUnit, "replace", done)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return front.CheckDriver(ctx) // now through the front
+}
+
+// liftFront stops no container, and cuts off no client.
+func liftFront(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
+	if inserted, _ := front.Inserted(); !inserted && !front.Enabled() {
+		return nil
+	}
+	err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
+		return manager.StopUnitContext(ctx, front.SocketUnit, "replace", done)
+	})
+	if err == nil {
+		err = errors.Join(front.Remove(), container.Lift(ctx, gate.New(manager), gpu.Find()))
+	}
+	if err == nil {
+		err = errors.Join(unlinkFront(), manager.ReloadContext(ctx))
+	}
+	if err != nil {
+		return fmt.Errorf("taking the front off Docker's socket: %w", err)
+	}
+	fmt.Fprintln(out, "Took the front off Docker's socket.")
+	return nil
+}
+
+// unlinkFront is all of liftFront that a system needs when it is not running.
+func unlinkFront() error {
+	err := errors.Join(os.RemoveAll(front.EnabledLink), container.RemoveFloor())
+	_ = os.Remove(strings.TrimSuffix(front.EnabledLink, front.SocketUnit)) // stays if it has other links
+	return err
+}
