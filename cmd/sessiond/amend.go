@@ -2,9 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -40,20 +44,37 @@ func extendCommand() *cobra.Command {
 
 func releaseCommand() *cobra.Command {
 	var request api.ReleaseRequest
-	cmd := report("release [ID]", "Give back a booking, or some of its GPUs", func(ctx context.Context, _ []string) (receipt, error) {
+	const short = "Give back bookings or some of their GPUs, or stop detached runs"
+	cmd := report("release [ID|NAME]...", short, func(ctx context.Context, _ []string) (receipt, error) {
 		answer, err := askWith(ctx, (*api.Client).Release, request)
 		return receipt{answer}, err
 	}, func(out io.Writer, r receipt) {
-		if r.Booking.State == api.Ended {
+		switch {
+		case r.Ended != nil:
+			fmt.Fprintf(out, "Released %s at %s.\n", strings.Trim(fmt.Sprint(r.Ended), "[]"), when.Format(time.Now()))
+		case r.Booking.State == api.Ended:
 			fmt.Fprintf(out, "Released booking %d at %s.\n", r.Booking.ID, when.Format(time.Now()))
 			printLines(out, r.Notes)
-		} else {
+		default:
 			fmt.Fprintf(out, "Released %s.\n", r.Released.Phrase())
 			printReceipt(out, r)
 		}
 	})
-	cmd.Args = optionalID(&request.ID)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case request.All && len(args) > 0:
+			return errors.New("give --all or what to release, and not both")
+		case slices.Contains(args, "all"):
+			return errors.New(`"all" is not a booking's number or name; for all of yours, write --all`)
+		case len(args) > 1 || len(args) == 1 && strings.IndexFunc(args[0], unicode.IsLetter) == 0:
+			request.Names = args
+			return nil
+		}
+		return optionalID(&request.ID)(cmd, args)
+	}
+	cmd.Flags().BoolVar(&request.All, "all", false, "all your bookings, requests, runs and sweeps")
 	cmd.Flags().StringSliceVar(&request.GPUs, "gpu-ids", nil, "give back only these, as in 0,2-3")
+	cmd.MarkFlagsMutuallyExclusive("all", "gpu-ids")
 	cmd.PreRunE = func(*cobra.Command, []string) error { return checkNamesGPUs(cmd, request.GPUs) }
 	return cmd
 }

@@ -19,14 +19,20 @@ const (
 
 const visibleDevices = "CUDA_VISIBLE_DEVICES"
 
+func findProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return "", exitError{err, exitNotFound}
+	}
+	return path, withStatus(err, exitCannotRun)
+}
+
 // become has enter give this process its GPUs and some variables, and then turns into the command.
 // So the terminal, signals and the exit status need no relay. It returns only if it fails.
 func become(command []string, enter func() (env []string, err error)) error {
-	path, err := exec.LookPath(command[0])
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exitError{err, exitNotFound}
-	} else if err != nil {
-		return exitError{err, exitCannotRun}
+	path, err := findProgram(command[0])
+	if err != nil {
+		return err
 	}
 	env, err := enter()
 	if err != nil {

@@ -35,6 +35,9 @@ func (o *order) addFlags(cmd *cobra.Command) {
 	flags.BoolVar(&o.request.Wait, "wait", false, "if they are busy, wait in the queue")
 	flags.Var(&o.timeout, "timeout", "wait, but give up after this long")
 	flags.StringVar((*string)(&o.request.Note), "note", "", "what it is for; everyone can read it")
+	flags.StringSliceVar(&o.request.With, "with", nil, "users who may open the GPUs too")
+	flags.BoolVar(&o.request.Detach, "detach", false, "return at once, and queue if need be")
+	cmd.MarkFlagsMutuallyExclusive("detach", "timeout")
 	cmd.MarkFlagsMutuallyExclusive("gpus", "gpu-ids", "exclusive")
 	cmd.MarkFlagsMutuallyExclusive("for", "until")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
@@ -53,12 +56,17 @@ func checkNamesGPUs(cmd *cobra.Command, gpus []string) error {
 	return nil
 }
 
-func (o *order) submit(ctx context.Context) (receipt, error) {
+// complete is the request that the flags make.
+func (o *order) complete() api.BookRequest {
 	request := o.request
-	request.Seconds, request.Wait = o.length.seconds(), request.Wait || o.timeout != 0
+	request.Seconds, request.Wait = o.length.seconds(), request.Wait || request.Detach || o.timeout != 0
 	request.At = o.at.after(time.Now().Add(-time.Minute)) // this very minute is now, and not tomorrow
 	request.Until = o.until.after(cmp.Or(request.At, time.Now()))
-	answer, err := askWith(ctx, (*api.Client).Book, request)
+	return request
+}
+
+func (o *order) submit(ctx context.Context) (receipt, error) {
+	answer, err := askWith(ctx, (*api.Client).Book, o.complete())
 	return receipt{answer}, err
 }
 
@@ -70,7 +78,7 @@ func bookCommand() *cobra.Command {
 		// A signal waits for the daemon's answer, to leave nothing booked. A second Ctrl-C does not.
 		context.AfterFunc(ctx, func() { signal.Reset(syscall.SIGINT) })
 		r, err := o.submit(context.WithoutCancel(ctx))
-		if err == nil && r.Busy == nil && (o.request.Wait || o.timeout != 0) {
+		if err == nil && r.Busy == nil && !o.request.Detach && (o.request.Wait || o.timeout != 0) {
 			r, err = o.await(ctx, r, api.Scheduled)
 		}
 		if value, set := os.LookupEnv(visibleDevices); set && r.Booking.State == api.Active && o.request.User == "" {
@@ -148,40 +156,47 @@ const runName = "run"
 
 func runCommand() *cobra.Command {
 	o := order{request: api.BookRequest{Run: true}}
+	var d detached
 	cmd := &cobra.Command{
 		Use: runName + " [flags] -- COMMAND...", Short: "Book GPUs, run a command on them, and release them",
 		Long: "Book GPUs, run a command that sees them alone, and release them when it ends.\n" +
-			"Without --for or --until, the booking's end moves on for as long as nobody else has booked them.",
-		Example: "  sessiond run --gpus 2 --wait -- python train.py\n  sessiond run -- bash",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("give a command, as in: sessiond run -- bash")
-			}
-			return nil
-		},
+			"Without --for or --until, it keeps them until it ends, or meets your limit or a booking for a set time.",
+		Example: "  sessiond run --gpus 2 --wait -- python train.py\n  sessiond run -- bash\n" +
+			"  sessiond run --detach --name base -- python train.py\n" +
+			"  sessiond run --detach --each sweep.txt --parallel 2",
+		Args: func(cmd *cobra.Command, args []string) error { return d.check(cmd, &o, args) },
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return become(args, func() ([]string, error) { return nil, o.enter(cmd.Context()) })
+			if o.request.Detach {
+				return withStatus(d.run(cmd.Context(), &o, args), exitOwnFailure)
+			}
+			return become(args, func() ([]string, error) { return o.enter(cmd.Context()) })
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
 	o.addFlags(cmd)
+	cmd.Flags().StringVar((*string)(&o.request.Name), "name", "",
+		"a name for logs, wait and release; everyone can read it")
+	cmd.Flags().StringVar(&d.each, "each", "", "a file with a shell command on each line, or - for standard input")
+	cmd.Flags().IntVar(&d.parallel, "parallel", 0,
+		"how many of those run at a time (default: as many as there are GPUs for)")
 	return cmd
 }
 
-// enter books GPUs for as long as this process lives, and leaves it with them alone.
-func (o *order) enter(ctx context.Context) error {
+// enter books GPUs for as long as this process lives, leaves it with them alone, and returns the run's variables.
+func (o *order) enter(ctx context.Context) ([]string, error) {
 	r, err := o.submit(ctx)
 	if err = cmp.Or(err, r.Err()); err == nil {
 		r, err = o.await(ctx, r, api.Active)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	_, err = ask(ctx, func(client *api.Client, ctx context.Context) (struct{}, error) {
 		return struct{}{}, client.EnterBooking(ctx, r.Booking.ID)
 	})
-	if err == nil {
-		printReceipt(os.Stderr, r)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	printReceipt(os.Stderr, r)
+	return r.Booking.RunEnvironment(), forwardNotices(ctx, r.Booking.ID)
 }

@@ -35,16 +35,21 @@ func bookingsCommand() *cobra.Command {
 }
 
 func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int) {
-	if len(calendar.Bookings) == 0 {
+	if len(calendar.Bookings)+len(calendar.Batches) == 0 {
 		fmt.Fprintln(out, "Nothing is booked. To get a GPU: sessiond book")
 		return
 	}
 	bookings := slices.Clone(calendar.Bookings)
 	slices.SortStableFunc(bookings, func(a, b api.Booking) int { return a.Start.Compare(b.Start) })
 	marks := marksOf(bookings)
-	printTimeline(out, calendar.GPUs, bookings, marks, now, days)
-	fmt.Fprintln(out, "\n \tID\tUSER\tGPUS\tFROM\tUNTIL\tSTATE\tNOTE")
+	if len(bookings) > 0 {
+		printTimeline(out, calendar.GPUs, bookings, marks, now, days)
+	}
+	fmt.Fprintln(out, "\n \tID\tUSER\tGPUS\tFROM\tUNTIL\tSTATE\tNAME\tNOTE")
 	for _, b := range bookings {
+		if b.Index != 0 { // its sweep has a line
+			continue
+		}
 		state, gpus := string(b.State), cmp.Or(b.GPUs.String(), "-")
 		if b.Exclusive {
 			gpus = "all"
@@ -54,8 +59,40 @@ func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int
 		} else if b.Run {
 			state += " run"
 		}
-		fmt.Fprintf(out, "%c\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", marks[b.Whose()], b.ID, b.Whose(), gpus, when.Brief(b.Start), when.Brief(b.End), state, b.Note)
+		from, until := when.Brief(b.Start), when.Brief(b.End)
+		if b.Estimate {
+			from = "~" + from
+		}
+		if b.Rolling {
+			until = "it ends"
+		}
+		fmt.Fprintf(out, "%c\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", marks[b.Whose()], b.ID,
+			strings.Join(append([]string{b.Whose()}, b.Guests...), "+"), gpus, from, until, state, b.Name, b.Note)
 	}
+	for _, batch := range calendar.Batches {
+		listed := slices.ContainsFunc(bookings, func(b api.Booking) bool { return b.ID == batch.ID })
+		if !listed { // a sweep, or a run that has outlasted its booking
+			printBatch(out, batch, bookings, cmp.Or(marks[batch.User], ' '))
+		}
+	}
+}
+
+func printBatch(out io.Writer, batch api.Batch, bookings []api.Booking, mark rune) {
+	var gpus api.Indexes
+	state := "sweep"
+	if !batch.Sweep {
+		state = "booking ended"
+	}
+	for _, b := range bookings {
+		if b.Batch == batch.ID && b.State == api.Queued {
+			state = fmt.Sprintf("sweep, queued (%d)", b.Position)
+		} else if b.Batch == batch.ID {
+			gpus = append(gpus, b.GPUs...)
+		}
+	}
+	slices.Sort(gpus)
+	fmt.Fprintf(out, "%c\t%d\t%s\t%s\t-\t-\t%s\t%s\t%s\n",
+		mark, batch.ID, batch.User, cmp.Or(gpus.String(), "-"), state, batch.Name, batch.Progress())
 }
 
 // marksOf gives each user a letter, from their own name where it can.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -27,6 +28,10 @@ type pastBooking struct {
 	GPUHours float64        `json:"gpu_hours"`
 	Ending   booking.Ending `json:"ending"`
 	Note     api.Text       `json:"note,omitempty"`
+	Name     api.Text       `json:"name,omitempty"`
+	Batch    api.BookingID  `json:"batch,omitempty"`
+	Index    int            `json:"index,omitempty"`
+	Exit     *int           `json:"exit_status,omitempty"`
 }
 
 func pastBookingOf(r booking.Record) pastBooking {
@@ -35,7 +40,21 @@ func pastBookingOf(r booking.Record) pastBooking {
 		gpus = append(gpus, use.Index)
 	}
 	slices.Sort(gpus)
-	return pastBooking{r.ID, r.Whose(), gpus, r.Start, r.End, r.GPUHours(r.Start, r.End), r.Ending, r.Note}
+	return pastBooking{
+		r.ID, r.Whose(), gpus, r.Start, r.End, r.GPUHours(r.Start, r.End), r.Ending, r.Note,
+		r.Name, r.Batch, r.Index, r.Exit,
+	}
+}
+
+// run is the name and the exit status of a run, as cells. A command of a sweep is "lr[3]".
+func (b pastBooking) run() (name, exit string) {
+	if name = b.Name.String(); b.Index != 0 {
+		name = fmt.Sprintf("%s[%d]", cmp.Or(name, b.Batch.String()), b.Index)
+	}
+	if b.Exit != nil {
+		exit = fmt.Sprint(*b.Exit)
+	}
+	return name, exit
 }
 
 // history is the flags of the command. It prints as it reads, and keeps no more bookings than it was asked for.
@@ -95,7 +114,8 @@ func (h history) each(read ledger, visit func(pastBooking)) (warnings []string, 
 func (h history) printTable(out io.Writer, read ledger) error {
 	const alignedRows = 1000 // the columns are aligned by keeping so many
 	columns, format := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), when.Brief
-	rows := table{out: columns, asCSV: h.asCSV, header: strings.Fields("id user gpus start end gpu_hours ending note")}
+	rows := table{out: columns, asCSV: h.asCSV}
+	rows.header = strings.Fields("id user gpus start end gpu_hours ending note name exit")
 	if h.asCSV {
 		format = timestamp
 	}
@@ -104,8 +124,9 @@ func (h history) printTable(out io.Writer, read ledger) error {
 		if h.asCSV {
 			gpus = strings.ReplaceAll(gpus, ",", " ") // a spreadsheet would take 0,1 for a number
 		}
+		name, exit := b.run()
 		rows.add(b.ID.String(), b.User, gpus, format(b.Start), format(b.End), hours(b.GPUHours), string(b.Ending),
-			b.Note.String())
+			b.Note.String(), name, exit)
 		if rows.rows%alignedRows == 0 {
 			_ = columns.Flush() // out keeps the error
 		}

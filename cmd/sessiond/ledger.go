@@ -60,9 +60,13 @@ func printUsage(out io.Writer, usage usageReport, asCSV bool) {
 	if !asCSV {
 		fmt.Fprintf(out, "From %s until %s\n", when.Format(usage.From), when.Format(usage.Until))
 	}
-	rows := table{out: out, asCSV: asCSV, header: []string{"user", "bookings", "gpu_hours"}}
+	rows := table{out: out, asCSV: asCSV, header: []string{"user", "bookings", "gpu_hours", "busy_hours"}}
 	for _, u := range usage.Users {
-		rows.add(u.User, strconv.Itoa(u.Bookings), hours(u.GPUHours))
+		var busy string // not known without a reading
+		if u.Measured {
+			busy = hours(u.BusyHours)
+		}
+		rows.add(u.User, strconv.Itoa(u.Bookings), hours(u.GPUHours), busy)
 	}
 	rows.end("Nobody had a GPU booked.")
 	printWarnings(os.Stderr, usage.Warnings)

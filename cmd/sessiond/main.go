@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/daemon"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/setup"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/trial"
@@ -56,6 +57,10 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		statusCommand(), whyCommand(), sessionsCommand(), attachCommand(), reapCommand(), metricsCommand(), versionCommand(),
 		bookCommand(), runCommand(), extendCommand(), releaseCommand(), bookingsCommand(), historyCommand(), reportCommand(),
+		logsCommand(), waitCommand(), retryCommand(),
+		shareCommand("share", "Let others open the GPUs of your booking", false),
+		shareCommand("unshare", "Take others off your booking", true),
+		hidden(api.RunnerCommand, 2, runDetached), hidden(noticesName, 2, copyNotices),
 		group("policy", "Reload, check or show the policy", reloadCommand(), checkCommand(), showCommand()),
 		group("job", "See your jobs, and choose which one your logins join", jobListCommand(), jobUseCommand()),
 		group("slurm", "Commands that Slurm runs", taskPrologCommand()),

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -65,7 +66,14 @@ func showCommand() *cobra.Command {
 			return policyReport{}, err
 		}
 		inForce, err := policy.Parse("the policy in force", []byte(text))
-		return policyReport{Version: api.ReportVersion, Policy: inForce, text: text}, err
+		if err != nil {
+			return policyReport{}, err
+		}
+		whole, err := inForce.TOML() // the daemon leaves some defaults out
+		if remark, _, _ := strings.Cut(text, "\n"); strings.HasPrefix(remark, "#") {
+			whole = remark + "\n" + whole
+		}
+		return policyReport{Version: api.ReportVersion, Policy: inForce, text: whole}, err
 	}, printPolicyReport)
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
@@ -34,6 +35,8 @@ func (r receipt) Err() error {
 	switch {
 	case !busy.Latest.IsZero():
 		lines = append(lines, "It can last until "+when.Format(busy.Latest)+", and no longer.")
+	case slices.ContainsFunc(busy.InTheWay, func(b api.Booking) bool { return b.Rolling }):
+		lines = append(lines, "Nobody knows when an open-ended run ends. To be next, add --wait.")
 	case !busy.Earliest.IsZero():
 		lines = append(lines, fmt.Sprintf("The earliest start is %s. Add --at %q, or --wait.", when.Format(busy.Earliest), busy.Earliest.Local().Format("2006-01-02 15:04 MST")))
 	default:
@@ -65,6 +68,11 @@ func span(b api.Booking) string {
 	if b.State == api.Scheduled || b.State == api.Queued {
 		return "from " + when.Format(b.Start) + " until " + when.Format(b.End)
 	}
+	if b.Rolling && !b.Latest.IsZero() {
+		return "until the command ends, or at the latest " + when.Format(b.Latest)
+	} else if b.Rolling {
+		return "until the command ends"
+	}
 	return "until " + when.Format(b.End)
 }
 
@@ -79,13 +87,18 @@ func printReceipt(out io.Writer, r receipt) {
 	switch b := r.Booking; {
 	case r.Busy != nil:
 		return
-	case b.State == api.Active && b.Rolling:
-		fmt.Fprintf(out, "Booking %d: %s has %s until at least %s.\n", b.ID, b.Whose(), gpusOf(b), when.Format(b.End))
+	case b.State == api.Queued:
+		fmt.Fprintf(out, "Booking %d waits for %s. %s\n", b.ID, count(b.Count, "GPU"), progress(b))
+	case b.Nested:
+		fmt.Fprintf(out, "Run %d uses %s, which you have already, %s.\n", b.ID, gpusOf(b), span(b))
 	default:
 		fmt.Fprintf(out, "Booking %d: %s has %s %s.\n", b.ID, b.Whose(), gpusOf(b), span(b))
 		if b.State == api.Pending {
 			fmt.Fprintf(out, "%s\nYou are told when that is over.\n", progress(b))
 		}
+	}
+	if r.Booking.Guests != nil {
+		fmt.Fprintf(out, "It is shared with %s.\n", strings.Join(r.Booking.Guests, ", "))
 	}
 	printLines(out, r.Notes)
 }
@@ -100,6 +113,9 @@ func progress(b api.Booking) string {
 		return fmt.Sprintf("Booking %d starts at %s.", b.ID, when.Format(b.Start))
 	case len(b.GPUs) == 0:
 		return fmt.Sprintf("You are number %d in the queue. There is no room unless someone releases early.", b.Position)
+	case b.Estimate:
+		return fmt.Sprintf("You are number %d in the queue, and may start at about %s. That is an estimate: "+
+			"runs without an end keep their GPUs, and users take turns.", b.Position, when.Format(b.Start))
 	}
 	return fmt.Sprintf("You are number %d in the queue, and start by %s.", b.Position, when.Format(b.Start))
 }

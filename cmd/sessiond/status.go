@@ -87,6 +87,8 @@ func printStatus(out io.Writer, status api.Status, colours palette) {
 		starts := "starts by " + when.Brief(b.Start)
 		if len(b.GPUs) == 0 {
 			starts = "has no room yet"
+		} else if b.Estimate {
+			starts = "may start at about " + when.Brief(b.Start)
 		}
 		printWrapped(out, fmt.Sprintf("%-4d", b.Position), fmt.Sprintf("%s wants %s, and %s", b.Whose(), count(b.Count, "GPU"), starts))
 	}
@@ -142,16 +144,17 @@ func load(l api.Load) string {
 	return fmt.Sprintf("%d%%", *l.Percent)
 }
 
-// printHolders puts those without a claim first, and folds a process's like into its line.
+// printHolders puts those without a claim first, and folds a process's like, and their memory, into its line.
 func printHolders(out io.Writer, holders []api.Holder, colours palette) {
 	var kinds []api.Holder
-	alike := map[api.Holder]int{}
+	alike, mib := map[api.Holder]int{}, map[api.Holder]int{}
 	kindOf := func(h api.Holder) api.Holder {
-		h.PID, h.Due = 0, time.Time{}
+		h.PID, h.Due, h.MemoryMiB = 0, time.Time{}, 0
 		return h
 	}
 	for _, unclaimed := range []bool{true, false} {
 		for _, h := range slices.DeleteFunc(slices.Clone(holders), func(h api.Holder) bool { return h.Standing.Unclaimed() != unclaimed }) {
+			mib[kindOf(h)] += h.MemoryMiB
 			if alike[kindOf(h)]++; alike[kindOf(h)] == 1 {
 				kinds = append(kinds, h)
 			}
@@ -164,6 +167,9 @@ func printHolders(out io.Writer, holders []api.Holder, colours palette) {
 		}
 		if h.Container != "" && h.Standing != api.Container {
 			text += fmt.Sprintf(" in container %.12s", h.Container)
+		}
+		if used := mib[kindOf(h)]; used > 0 {
+			text += fmt.Sprintf(", %.1fG", float64(used)/1024)
 		}
 		switch {
 		case h.Standing == api.Container:

@@ -25,7 +25,7 @@ type BookingState string
 
 // Only an active booking opens GPUs.
 const (
-	Queued    BookingState = "queued"    // starts as soon as it can, and no later than its Start
+	Queued    BookingState = "queued"    // starts as soon as it can: by its Start, unless that is an Estimate
 	Scheduled BookingState = "scheduled" // starts at its Start
 	Pending   BookingState = "pending"   // its time has come, but someone else still holds one of its GPUs
 	Active    BookingState = "active"
@@ -52,6 +52,9 @@ type BookRequest struct {
 	Note        Text      `json:"note,omitempty"`
 	User        string    `json:"user,omitempty"`        // only from root
 	Maintenance bool      `json:"maintenance,omitempty"` // only from root
+	Name        Text      `json:"name,omitempty"`
+	With        []string  `json:"with,omitempty"`   // users to share it with
+	Detach      bool      `json:"detach,omitempty"` // with Wait: keep the place after the calling process has ended
 }
 
 // ExtendRequest moves a booking's end by Seconds, or to Until. ID may be 0 where only one can be meant.
@@ -65,6 +68,16 @@ type ExtendRequest struct {
 type ReleaseRequest struct {
 	ID   BookingID `json:"id,omitempty"`
 	GPUs []string  `json:"gpus,omitempty"`
+	// In place of those: several bookings, detached runs or sweeps, each by number or name; or all of the caller's.
+	Names []string `json:"names,omitempty"`
+	All   bool     `json:"all,omitempty"`
+}
+
+// ShareRequest lets users open a booking's GPUs, or with Unshare no longer. ID may be 0 where only one can be meant.
+type ShareRequest struct {
+	ID      BookingID `json:"id,omitempty"`
+	Users   []string  `json:"users"`
+	Unshare bool      `json:"unshare,omitempty"`
 }
 
 // Booking is a claim on GPUs for a time.
@@ -84,6 +97,15 @@ type Booking struct {
 	Rolling     bool         `json:"rolling,omitempty"`   // its end moves on while it can
 	Position    int          `json:"position,omitempty"`  // in the queue, from 1
 	WaitsFor    []Holder     `json:"waits_for,omitempty"` // while it is pending
+
+	Name     Text      `json:"name,omitempty"`
+	Guests   []string  `json:"guests,omitempty"`
+	UUIDs    []string  `json:"uuids,omitempty"`    // of GPUs, once it has begun
+	Estimate bool      `json:"estimate,omitempty"` // it is queued, and may start later than Start
+	Latest   time.Time `json:"latest,omitzero"`    // that a rolling end can reach, as things stand
+	Nested   bool      `json:"nested,omitempty"`   // it is a run on the GPUs of another booking
+	Batch    BookingID `json:"batch,omitempty"`    // it is a detached run
+	Index    int       `json:"index,omitempty"`    // in a sweep, from 1
 }
 
 // Whose is "alice", or "maintenance".
@@ -96,11 +118,13 @@ func (b Booking) Whose() string {
 
 // Receipt answers a request about one booking. It has either Booking or Busy.
 type Receipt struct {
-	Version  int      `json:"version"`
-	Booking  Booking  `json:"booking,omitzero"`
-	Busy     *Busy    `json:"busy,omitempty"`
-	Released Indexes  `json:"released,omitempty"`
-	Notes    []string `json:"notes,omitempty"` // sentences for the user
+	Version  int         `json:"version"`
+	Booking  Booking     `json:"booking,omitzero"`
+	Busy     *Busy       `json:"busy,omitempty"`
+	Released Indexes     `json:"released,omitempty"`
+	Notes    []string    `json:"notes,omitempty"` // sentences for the user
+	Batch    *Batch      `json:"batch,omitempty"` // for a detached run or a sweep that has not ended
+	Ended    []BookingID `json:"ended,omitempty"` // by a release of Names or All, whose receipt has no Booking
 }
 
 // Busy says why nothing was changed.
@@ -116,6 +140,7 @@ type Bookings struct {
 	Version  int       `json:"version"`
 	GPUs     Indexes   `json:"gpus"` // that can be booked
 	Bookings []Booking `json:"bookings"`
+	Batches  []Batch   `json:"batches,omitempty"`
 }
 
 // Waits says what a pending booking is waiting for, a sentence for each process.

@@ -42,6 +42,9 @@ func (f Fallback) Granted(uid UID, now time.Time) (devices []Device) {
 
 // Bars returns why a booking keeps a login out, unless its user is exempt, or "".
 func (f Fallback) Bars(login Login, now time.Time) string {
+	if f.Granted(login.UID, now) != nil { // a guest
+		return ""
+	}
 	for _, grant := range f.Grants {
 		if grant.Bars != "" && grant.UID != login.UID && now.Before(grant.Until) && !Unattended(login.Service) {
 			return grant.Bars

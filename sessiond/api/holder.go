@@ -49,7 +49,8 @@ type Holder struct {
 	Computes  bool      `json:"computes,omitempty"` // a service that works on the GPU, and does not only watch it
 	Spared    string    `json:"spared,omitempty"`   // why it is not ended, although it has no claim
 	Stage     Stage     `json:"stage,omitempty"`
-	Due       time.Time `json:"due,omitzero"` // when it gets its next signal
+	Due       time.Time `json:"due,omitzero"`         // when it gets its next signal
+	MemoryMiB int       `json:"memory_mib,omitempty"` // on that GPU; only in a status, and where the driver tells
 }
 
 // Phrase is "alice's process 12 (python)".

@@ -70,6 +70,21 @@ type Booking struct {
 	Since       time.Time        `json:"since,omitzero"` // when it was handed over
 	Told        time.Time        `json:"told"`           // when its user last heard of its end
 	Returned    []Use            `json:"returned,omitempty"`
+
+	Name api.Text `json:"name,omitempty"`
+	// Batch is set for a detached run. Index is which command of a sweep it is, from 1.
+	Batch  api.BookingID `json:"batch,omitempty"`
+	Index  int           `json:"index,omitempty"`
+	Guests []Guest       `json:"guests,omitempty"`
+	// Nested is a run on GPUs that its user has by other bookings. It takes no room of its own.
+	Nested bool `json:"nested,omitempty"`
+	// The queue is in the order of Turn, and then of ID.
+	Turn int `json:"turn,omitempty"`
+	// Estimate is a waiter that was promised no start. It makes way for those ahead of it, and for open-ended runs.
+	Estimate bool `json:"estimate,omitempty"`
+	// Cutoff is when a booking for a set time ends this open-ended run, as its user was last told.
+	Cutoff time.Time `json:"cutoff,omitzero"`
+	Load   Load      `json:"load,omitzero"`
 }
 
 // Use is a GPU that a booking has had, and until when.
@@ -85,7 +100,7 @@ func begun(state api.BookingState) bool { return state == api.Pending || state =
 
 // overlaps takes a booking that has begun to have all the time before its end: a clock that is set back frees no GPU.
 func (b *Booking) overlaps(start, end time.Time) bool {
-	return start.Before(b.End) && b.Start.Before(b.End) && (b.Start.Before(end) || begun(b.State))
+	return !b.Nested && start.Before(b.End) && b.Start.Before(b.End) && (b.Start.Before(end) || begun(b.State))
 }
 
 // Ending is why a booking ended.
@@ -98,6 +113,8 @@ const (
 	Revoked      Ending = "released by root"
 	CommandEnded Ending = "command ended"
 	Idle         Ending = "idle"
+	LowLoad      Ending = "idle by load"
+	Interrupted  Ending = "interrupted"
 )
 
 // Record is a booking that has ended.
@@ -114,14 +131,24 @@ type Record struct {
 	End         time.Time     `json:"end"`
 	Ending      Ending        `json:"ending"`
 	GPUs        []Use         `json:"gpus"`
+	Load        Load          `json:"load,omitzero"`
+	Name        api.Text      `json:"name,omitempty"`
+	Batch       api.BookingID `json:"batch,omitempty"`
+	Index       int           `json:"index,omitempty"`
+	Exit        *int          `json:"exit,omitempty"` // of a detached run, as a shell would give it
 }
 
 // Record is what the booking would leave, if it ended now.
 func (b Booking) Record(now time.Time, ending Ending) Record {
 	end := earlier(b.End, now)
+	gpus := append(uses(b.GPUs, end), b.Returned...)
+	if b.Nested { // its hours are those of the booking around it
+		gpus = uses(b.GPUs, b.Since)
+	}
 	return Record{
 		Version: FormatVersion, ID: b.ID, UID: b.UID, User: b.User, Note: b.Note, Exclusive: b.Want.Exclusive, Maintenance: b.Maintenance,
-		Made: b.Made, Start: b.Since, End: end, Ending: ending, GPUs: append(uses(b.GPUs, end), b.Returned...),
+		Made: b.Made, Start: b.Since, End: end, Ending: ending, GPUs: gpus, Load: b.Load,
+		Name: b.Name, Batch: b.Batch, Index: b.Index,
 	}
 }
 

@@ -12,9 +12,11 @@ import (
 // Calendar is every booking that has not ended. Change only a Clone: readers share the original.
 type Calendar struct {
 	LastID    api.BookingID `json:"last_id"`
-	Bookings  []Booking     `json:"bookings"` // in the order in which they were made, which is the queue's
+	Bookings  []Booking     `json:"bookings"` // in the order in which they were made
 	Leftovers []Leftover    `json:"leftovers"`
-	Unfiled   []Record      `json:"-"` // ended, and not yet in the history
+	Batches   []Batch       `json:"batches,omitempty"`
+	Idled     []Record      `json:"idled,omitempty"` // each user's last booking, if it ended for idleness
+	Unfiled   []Record      `json:"-"`               // ended, and not yet in the history
 }
 
 // Leftover is a GPU that its last booker may still be able to open, or still hold.
@@ -33,6 +35,8 @@ type Ground struct {
 	Busy       []GPU     // that a service computes on; they are given last, but are in nobody's way
 	Ended      func(process.ID) bool
 	WarnBefore []when.Duration
+	Boot       string // names this boot of the machine
+	FIFO       bool   // else users take turns in the queue
 }
 
 // Hold says that a user has a GPU open. For a container, that is root.
@@ -43,7 +47,14 @@ type Hold struct {
 
 // Clone returns a calendar that can be changed. A booking's own slices are replaced, never changed.
 func (c Calendar) Clone() Calendar {
-	return Calendar{c.LastID, slices.Clone(c.Bookings), slices.Clone(c.Leftovers), slices.Clone(c.Unfiled)}
+	batches := slices.Clone(c.Batches)
+	for i := range batches {
+		batches[i].Tasks = slices.Clone(batches[i].Tasks)
+	}
+	return Calendar{
+		LastID: c.LastID, Bookings: slices.Clone(c.Bookings), Leftovers: slices.Clone(c.Leftovers),
+		Batches: batches, Idled: slices.Clone(c.Idled), Unfiled: slices.Clone(c.Unfiled),
+	}
 }
 
 // Get returns a booking, to read or to change in place, or nil.
@@ -66,7 +77,7 @@ func (c Calendar) Select(match func(Booking) bool) (bookings []Booking) {
 
 // On returns the booking that a GPU is under now, pending or active.
 func (c Calendar) On(gpu GPU) (Booking, bool) {
-	i := slices.IndexFunc(c.Bookings, func(b Booking) bool { return b.Begun() && gpu.In(b.GPUs) })
+	i := slices.IndexFunc(c.Bookings, func(b Booking) bool { return b.Begun() && !b.Nested && gpu.In(b.GPUs) })
 	if i < 0 {
 		return Booking{}, false
 	}
@@ -83,8 +94,11 @@ func (c Calendar) Exclusive() (Booking, bool) {
 }
 
 // Queue returns the queued bookings, in order.
-func (c Calendar) Queue() []Booking {
-	return c.Select(func(b Booking) bool { return b.State == api.Queued })
+func (c Calendar) Queue() (queue []Booking) {
+	for _, b := range c.waiters() {
+		queue = append(queue, *b)
+	}
+	return queue
 }
 
 // End takes a booking out of the calendar. A waiter leaves no record.
@@ -94,15 +108,42 @@ func (c *Calendar) End(id api.BookingID, now time.Time, ending Ending) {
 	if b.State != api.Queued {
 		c.Unfiled = append(c.Unfiled, b.Record(now, ending))
 	}
+	c.detach(b.Record(now, ending))
+	if ending == Idle || ending == LowLoad {
+		c.forgetIdled(b.UID)
+		c.Idled = append(c.Idled, b.Record(now, ending))
+	}
 	c.leave(b, b.GPUs, earlier(b.End, now))
 }
 
+func (c *Calendar) forgetIdled(uid api.UID) {
+	c.Idled = slices.DeleteFunc(c.Idled, func(r Record) bool { return r.UID == uid })
+}
+
 func (c *Calendar) leave(b Booking, gpus []GPU, ended time.Time) {
-	if b.State != api.Active {
+	for _, uid := range b.Users() {
+		c.shutOut(uid, b, gpus, ended)
+	}
+}
+
+// shutOut notes that one of a booking's users has lost some of its GPUs.
+func (c *Calendar) shutOut(uid api.UID, b Booking, gpus []GPU, ended time.Time) {
+	if b.State != api.Active || b.Nested {
 		return
 	}
-	c.Leftovers = slices.DeleteFunc(c.Leftovers, func(l Leftover) bool { return l.UID == b.UID && l.GPU.In(gpus) })
+	c.Leftovers = slices.DeleteFunc(c.Leftovers, func(l Leftover) bool { return l.UID == uid && l.GPU.In(gpus) })
 	for _, gpu := range gpus {
-		c.Leftovers = append(c.Leftovers, Leftover{gpu, b.UID, b.ID, ended})
+		c.Leftovers = append(c.Leftovers, Leftover{gpu, uid, b.ID, ended})
 	}
+}
+
+// Current has only the bookings that have begun. Those are few, however long the queue.
+func (c Calendar) Current() Calendar {
+	current := Calendar{Leftovers: c.Leftovers}
+	for i := range c.Bookings {
+		if begun(c.Bookings[i].State) {
+			current.Bookings = append(current.Bookings, c.Bookings[i])
+		}
+	}
+	return current
 }

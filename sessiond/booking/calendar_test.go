@@ -112,22 +112,6 @@ func TestBackToBackBookingsLeaveNoGap(t *testing.T) {
 	m.is(t, id, "active 0,1 10:00-11:00")
 }
 
-func TestRunRollsPastItsOwnUsersWaitersAndNotPastOthers(t *testing.T) {
-	m := newMachine()
-	run := request(1, 4, hours(1))
-	run.Run, run.Rolling = true, true
-	first, own := m.book(t, run, false), m.book(t, run, true)
-	m.after(30 * time.Minute)
-	m.is(t, first, "active 0,1,2,3 09:00-10:30")
-	m.is(t, own, "queued 0,1,2,3 10:30-11:30")
-	other := m.book(t, request(2, 1, hours(1)), true)
-	m.after(30 * time.Minute)
-	m.after(30 * time.Minute)
-	m.is(t, first, "active 0,1,2,3 09:00-11:00")
-	m.is(t, other, "queued 0 11:00-12:00")
-	m.is(t, own, "queued 0,1,2,3 12:00-13:00")
-}
-
 func TestWaiterKeepsItsTurnThroughAnOutage(t *testing.T) {
 	m := newMachine()
 	m.book(t, request(1, 4, hours(1)), false)

@@ -69,12 +69,18 @@ func (g Ground) held(gpu GPU, uid api.UID) (mine, others bool) {
 	return mine, others
 }
 
-// reach returns how far towards goal b's end can move. Its user's own waiters are not in the way.
-func (c Calendar) reach(b Booking, goal time.Time) time.Time {
+// within returns an end, or an earlier one if b may not last that long.
+func (b Booking) within(end time.Time) time.Time {
 	if b.Limits.MaxDuration > 0 {
-		goal = earlier(goal, b.Start.Add(time.Duration(b.Limits.MaxDuration)))
+		return earlier(end, b.Start.Add(time.Duration(b.Limits.MaxDuration)))
 	}
-	others := slices.DeleteFunc(c.around(b, b.End, goal), b.yields)
+	return end
+}
+
+// Reach returns how far towards goal b's end can move.
+func (c Calendar) Reach(b Booking, goal time.Time) time.Time {
+	goal = b.within(goal)
+	others := c.rivals(&b, goal)
 	slices.SortFunc(others, func(x, y Booking) int { return x.Start.Compare(y.Start) })
 	for i, other := range others {
 		if len(free(b, b.GPUs, others[i:i+1])) < len(b.GPUs) || !withinLimit(b, b.End, others[:i+1]) {
@@ -84,19 +90,30 @@ func (c Calendar) reach(b Booking, goal time.Time) time.Time {
 	return later(b.End, goal)
 }
 
-// yields reports whether other makes way for b. Else a user's queued runs would cut their running ones short.
-func (b Booking) yields(other Booking) bool { return other.State == api.Queued && other.UID == b.UID }
+// rivals returns the bookings between b's end and goal that do not make way for it.
+func (c Calendar) rivals(b *Booking, goal time.Time) (others []Booking) {
+	for i := range c.Bookings {
+		if other := &c.Bookings[i]; !other.yieldsTo(b) && other.ID != b.ID && other.overlaps(b.End, goal) {
+			others = append(others, *other)
+		}
+	}
+	return others
+}
 
-// stretch moves b's end to one within its reach, and finds its user's waiters new places.
+// yieldsTo reports whether b makes way for another to last longer. A waiter does for its own user's bookings,
+// and for an open-ended run.
+func (b *Booking) yieldsTo(other *Booking) bool {
+	return b.State == api.Queued && (b.UID == other.UID || other.Rolling)
+}
+
+// stretch moves b's end to one within its reach, and finds new places for the waiters that make way.
 func (c Calendar) stretch(b *Booking, end time.Time, g Ground) {
+	queue := c.waiters()
+	for _, waiter := range queue {
+		inTheWay := waiter.UID == b.UID && b.Limits.MaxGPUs+waiter.Limits.MaxGPUs > 0 ||
+			len(free(*b, b.GPUs, []Booking{*waiter})) < len(b.GPUs)
+		waiter.Estimate = waiter.Estimate || inTheWay && waiter.overlaps(b.End, end)
+	}
 	b.End, b.Told = end, g.Now
-	t := c.timeline(g)
-	waiters := slices.DeleteFunc(slices.Clone(t.byUser[b.UID]), func(other *Booking) bool { return !b.yields(*other) })
-	for _, waiter := range waiters {
-		t.move(waiter, waiter.Start, waiter.Start, nil)
-	}
-	for _, waiter := range waiters {
-		start, end, gpus := t.firstRoom(waiter)
-		t.move(waiter, start, end, gpus)
-	}
+	c.placeEstimates(g, queue)
 }

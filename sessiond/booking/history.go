@@ -134,6 +134,9 @@ type Usage struct {
 	User     string  `json:"user"`
 	Bookings int     `json:"bookings"`
 	GPUHours float64 `json:"gpu_hours"`
+	// BusyHours are those of GPUHours in which a GPU was seen to compute. They mean nothing unless Measured.
+	BusyHours float64 `json:"busy_hours"`
+	Measured  bool    `json:"measured"`
 }
 
 // Whose is the user's name, or "(maintenance)".
@@ -151,13 +154,19 @@ type Tally map[string]Usage
 func (t Tally) Add(r Record, from, until time.Time) {
 	if hours := r.GPUHours(from, until); hours > 0 {
 		sum := t[r.Whose()]
-		t[r.Whose()] = Usage{r.Whose(), sum.Bookings + 1, sum.GPUHours + hours}
+		t[r.Whose()] = Usage{
+			User: r.Whose(), Bookings: sum.Bookings + 1, GPUHours: sum.GPUHours + hours,
+			BusyHours: sum.BusyHours + r.busyHours(hours), Measured: sum.Measured || r.Load.Measured > 0,
+		}
 	}
 }
 
 // Usages returns the sums, the largest first.
 func (t Tally) Usages() []Usage {
 	usages := slices.AppendSeq([]Usage{}, maps.Values(t))
+	for i, u := range usages { // a reading can stand for more time than a short run had
+		usages[i].BusyHours = min(u.BusyHours, u.GPUHours)
+	}
 	slices.SortFunc(usages, func(a, b Usage) int {
 		return cmp.Or(cmp.Compare(b.GPUHours, a.GPUHours), strings.Compare(a.User, b.User))
 	})

@@ -57,6 +57,8 @@ func (w *world) request(t *rapid.T) {
 		b.Want.Until, b.Want.Length = w.Now.Add(time.Duration(b.Want.Length)), 0
 	case 4:
 		b.Run, b.Rolling = true, true
+	case 5:
+		b.Run = true
 	}
 	b.Process = process.ID{PID: int(w.LastID) + 1}
 	before := w.Clone()
@@ -147,7 +149,7 @@ func (w *world) check(t *rapid.T) {
 
 // during is written apart from the calendar's own test for overlap.
 func (w *world) during(at time.Time) []Booking {
-	return w.Select(func(b Booking) bool { return !at.Before(b.Start) && at.Before(b.End) })
+	return w.Select(func(b Booking) bool { return !b.Nested && !at.Before(b.Start) && at.Before(b.End) })
 }
 
 func (w *world) checkOverlap() error {
@@ -176,6 +178,9 @@ func (w *world) checkLimits() error {
 				count += len(other.GPUs)
 			}
 		}
+		if b.Nested {
+			continue
+		}
 		if limits.MaxGPUs > 0 && count > limits.MaxGPUs || limits.MaxDuration > 0 && b.End.Sub(b.Start) > time.Duration(limits.MaxDuration) ||
 			limits.Horizon > 0 && b.State == api.Scheduled && b.Start.Sub(b.Made) > time.Duration(limits.Horizon) {
 			return fmt.Errorf("booking %d is over %+v", b.ID, limits)
@@ -197,9 +202,11 @@ func (w *world) checkPromises() error {
 			return fmt.Errorf("booking %d was put back from %s", b.ID, promised)
 		case b.State != api.Active && !b.Start.After(w.Now):
 			return fmt.Errorf("booking %d is late", b.ID)
+		case b.Nested:
+			delete(w.lastsTill, b.ID)
 		case b.State != api.Queued:
 			w.lastsTill[b.ID] = b.End
-		case b.GPUs != nil:
+		case b.GPUs != nil && !b.Estimate:
 			w.startsBy[b.ID] = b.Start
 		}
 	}
@@ -207,7 +214,11 @@ func (w *world) checkPromises() error {
 }
 
 func TestNoOverlapNoLimitExceededAndNoPromiseBroken(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) { t.Repeat(newWorld().actions()) })
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld()
+		w.FIFO = rapid.Bool().Draw(t, "fifo")
+		t.Repeat(w.actions())
+	})
 }
 
 // Whatever is there and whatever the others go on doing, a request for every GPU starts by the time that it was first told.
@@ -223,7 +234,17 @@ func TestLargeRequestIsNotStarved(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		w.check(t)
 		told := w.Get(id).Start
+		if w.Get(id).Estimate { // then it waits for the open-ended runs before it, and for no later one
+			for _, b := range w.Bookings {
+				if w.dead[b.Process] = b.Rolling; b.Rolling {
+					delete(w.lastsTill, b.ID)
+				}
+			}
+			w.check(t)
+			told = w.Get(id).Start
+		}
 		for w.check(t); w.Get(id).State != api.Active; w.pass(t, minutes(t, "wait", 120)) {
 			if w.Now.After(told) {
 				t.Fatalf("it has not started by %s", told)

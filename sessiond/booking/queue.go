@@ -3,8 +3,6 @@ package booking
 import (
 	"slices"
 	"time"
-
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
 const (
@@ -16,24 +14,49 @@ const (
 )
 
 // planQueue brings waiters forward. Unless shaken, it does so only if the place of one has passed.
+// Those who were promised a start go first, and never lose their places. The others are then placed anew, in turn.
 func (c Calendar) planQueue(g Ground, shaken bool) {
-	var queue []*Booking
-	for i := range c.Bookings {
-		if b := &c.Bookings[i]; b.State == api.Queued {
-			queue, shaken = append(queue, b), shaken || b.lapsed(g)
-		}
-	}
-	if !shaken || queue == nil {
+	queue := c.waiters()
+	if queue == nil || !shaken && !slices.ContainsFunc(queue, func(b *Booking) bool { return b.lapsed(g) }) {
 		return
 	}
+	estimates := unplace(queue)
 	t := c.timeline(g)
+	t.moveAllUp(slices.DeleteFunc(queue, func(b *Booking) bool { return b.Estimate }))
+	t.place(estimates)
+}
+
+// placeEstimates gives new places, in turn, to those of the waiters who were promised no start.
+func (c Calendar) placeEstimates(g Ground, waiters []*Booking) {
+	if estimates := unplace(waiters); estimates != nil {
+		c.timeline(g).place(estimates)
+	}
+}
+
+func unplace(waiters []*Booking) (estimates []*Booking) {
+	for _, b := range waiters {
+		if b.Estimate {
+			b.End, b.GPUs, estimates = b.Start, nil, append(estimates, b)
+		}
+	}
+	return estimates
+}
+
+func (t *timeline) place(waiters []*Booking) {
+	for _, b := range waiters {
+		start, end, gpus := t.firstRoom(b)
+		t.move(b, start, end, gpus)
+	}
+}
+
+func (t *timeline) moveAllUp(queue []*Booking) {
 	head := queue[:min(len(queue), strictWaiters)]
 	t.moveUpInTurn(head)
 	if len(queue) == len(head) {
 		return
 	}
 	for _, b := range queue[len(head):] {
-		if b.lapsed(g) {
+		if b.lapsed(t.ground) {
 			t.moveUp(b)
 		}
 	}
@@ -64,9 +87,10 @@ func (t *timeline) moveUp(b *Booking) bool {
 		t.move(b, start, end, gpus)
 		return true
 	}
-	start, gpus := t.earliest(b, time.Second, b.Start) // without a place, that is its fixed end
-	if gpus != nil {
-		t.move(b, start, b.Want.endFrom(start), gpus)
+	start, gpus := t.earliest(b, time.Second, b.Start)     // without a place, that is its fixed end
+	if gpus == nil || t.followsOpenEnded(b, start, gpus) { // such a place may slip past the promised one
+		return false
 	}
-	return gpus != nil
+	t.move(b, start, b.Want.endFrom(start), gpus)
+	return true
 }

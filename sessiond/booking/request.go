@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"regexp"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -23,6 +25,9 @@ const (
 
 // A start that is this late still means now: it took time to type.
 const lateness = time.Minute
+
+// validName cannot be taken for a number or a flag.
+var validName = regexp.MustCompile(`^\pL[\pL\pM\pN_.=+-]{0,63}$`)
 
 var errTooFar = fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
 
@@ -45,15 +50,8 @@ func (c *Calendar) Book(b Booking, wait bool, g Ground) (api.BookingID, error) {
 	if err := b.check(g); err != nil {
 		return 0, err
 	}
-	t := c.timeline(g, b.Want.Named...)
-	if b.GPUs = t.pick(b, b.Start, b.End); b.GPUs == nil {
-		if !wait {
-			return 0, c.busy(b, t)
-		}
-		b.State = api.Queued
-		if b.Start, b.End, b.GPUs = t.firstRoom(&b); b.End.Sub(g.Now) > when.Longest {
-			return 0, fmt.Errorf("the GPUs are booked for the next %s; ask for fewer", when.Duration(when.Longest))
-		}
+	if err := c.findRoom(&b, wait, g); err != nil {
+		return 0, err
 	}
 	if err := c.checkRoom(b); err != nil {
 		return 0, err
@@ -61,14 +59,47 @@ func (c *Calendar) Book(b Booking, wait bool, g Ground) (api.BookingID, error) {
 	if b.State == api.Scheduled && !b.Start.After(g.Now) {
 		b.State = api.Pending
 	}
+	behind := b.Turn + 1
 	b.untie()
 	c.LastID, c.Bookings = b.ID, append(c.Bookings, b)
+	if wait && !b.Nested {
+		c.placeEstimates(g, slices.DeleteFunc(c.waiters(), func(other *Booking) bool { return other.Turn < behind }))
+		c.promiseStarts(g)
+	}
+	c.forgetIdled(b.UID)
 	return b.ID, nil
 }
 
-// untie lets a booking outlive the process that asked for it, once it is out of the queue.
+// findRoom gives b its GPUs and its time. With wait, it may take those of the waiters whose turn is later.
+func (c Calendar) findRoom(b *Booking, wait bool, g Ground) error {
+	if b.Want.Named != nil && c.Current().nest(b, g) {
+		return nil
+	}
+	lastTurn := math.MaxInt
+	if wait {
+		b.Turn = c.turnOf(b.UID, g)
+		lastTurn = b.Turn
+	}
+	t := c.timelineUpTo(lastTurn, g, b.Want.Named)
+	if b.GPUs = t.pick(*b, b.Start, b.End); b.GPUs != nil || c.Current().nest(b, g) {
+		return nil
+	}
+	if !wait {
+		return c.busy(*b, t)
+	}
+	b.State, b.Estimate = api.Queued, true
+	if b.Start, b.End, b.GPUs = t.firstRoom(b); b.End.Sub(g.Now) > when.Longest {
+		return fmt.Errorf("the GPUs are booked for the next %s; ask for fewer", when.Duration(when.Longest))
+	}
+	return nil
+}
+
+// untie drops what a booking needs only in the queue, once it is out. It then outlives the process that asked for it.
 func (b *Booking) untie() {
-	if !b.Run && b.State != api.Queued {
+	if b.State == api.Queued {
+		return
+	}
+	if b.Turn, b.Estimate = 0, false; !b.Run {
 		b.Process = process.ID{}
 	}
 }
@@ -79,6 +110,13 @@ func (b Booking) check(g Ground) error {
 	switch {
 	case utf8.RuneCountInString(string(b.Note)) > MaxNote:
 		return fmt.Errorf("the note is over the limit of %d characters; shorten it", MaxNote)
+	case b.Name != "" && !validName.MatchString(string(b.Name)):
+		return errors.New("a name has up to 64 letters, digits and any of _.=+-, " +
+			"and starts with a letter; give another")
+	case b.Name == "all":
+		return errors.New(`the name "all" could be taken for "release --all"; give another`)
+	case len(b.Guests) > MaxGuests:
+		return errTooManyGuests
 	case len(g.GPUs) == 0:
 		return errors.New("this machine has no GPU to book; if it should, see that the NVIDIA driver is loaded")
 	case want.Count < 1 || want.Count > len(g.GPUs):
@@ -120,7 +158,11 @@ func (c Calendar) checkRoom(b Booking) error {
 }
 
 func (c Calendar) busy(b Booking, t *timeline) *BusyError {
-	busy := inTheWay(b, b.Want.pool(t.ground), c.around(b, b.Start, b.End))
+	others := c.Select(func(other Booking) bool {
+		return other.overlaps(b.Start, b.End) ||
+			b.Rolling && other.State == api.Queued && other.overlaps(b.Start, other.End) // see firstOpenTo
+	})
+	busy := inTheWay(b, b.Want.pool(t.ground), others)
 	busy.Earliest, _ = t.earliest(&b, time.Minute, time.Time{})
 	return busy
 }
@@ -139,6 +181,8 @@ func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Grou
 	switch {
 	case b.State == api.Queued:
 		return fmt.Errorf("booking %d is still in the queue; extend it once it has started", id)
+	case b.Nested:
+		return errNested(b, "extend")
 	case !end.After(b.End):
 		return fmt.Errorf("booking %d already lasts until %s; give a later time, with its day", id, when.Format(b.End))
 	case end.Sub(g.Now) > when.Longest:
@@ -149,8 +193,8 @@ func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Grou
 	if err := b.checkLength(end); err != nil {
 		return err
 	}
-	if latest := c.reach(b, end); latest.Before(end) {
-		busy := inTheWay(b, b.GPUs, slices.DeleteFunc(c.around(b, b.End, end), b.yields))
+	if latest := c.Reach(b, end); latest.Before(end) {
+		busy := inTheWay(b, b.GPUs, c.rivals(&b, end))
 		busy.Latest = latest
 		return busy
 	}
@@ -196,7 +240,10 @@ func (c Calendar) Meant(id api.BookingID, uid api.UID, gpus []GPU) (Booking, err
 		return *b, nil
 	}
 	own := c.Select(func(b Booking) bool { return b.UID == uid })
-	for _, narrower := range []func(Booking) bool{func(b Booking) bool { return gpus != nil && gpus[0].In(b.GPUs) }, Booking.Begun} {
+	for _, narrower := range []func(Booking) bool{
+		func(b Booking) bool { return !b.Nested },
+		func(b Booking) bool { return gpus != nil && gpus[0].In(b.GPUs) }, Booking.Begun,
+	} {
 		if fewer := (Calendar{Bookings: own}).Select(narrower); fewer != nil {
 			own = fewer
 		}

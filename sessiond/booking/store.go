@@ -11,8 +11,21 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 )
 
-// FormatVersion is that of the calendar's file, and of each line of the history.
+// FormatVersion is that of each line of the history, and of a calendar that needs no later one.
 const FormatVersion = 1
+
+// latestFormat adds what a reader of format 1 would get wrong by ignoring it. Each of its fields is zero for
+// what format 1 meant, so that reading an older file is all the migration that it needs.
+const latestFormat = 2
+
+// format is the oldest that holds the calendar, so that an earlier release can read it for as long as possible.
+func (c Calendar) format() int {
+	needsLatest := func(b Booking) bool { return b.Guests != nil || b.Nested || b.Estimate || b.Turn != 0 }
+	if len(c.Batches) > 0 || slices.ContainsFunc(c.Bookings, needsLatest) {
+		return latestFormat
+	}
+	return FormatVersion
+}
 
 // Store is a directory with two files. The calendar's is small, and replaced whole. The history is only
 // ever added to, and the daemon never reads it, so that its size costs a booking nothing.
@@ -36,9 +49,9 @@ func (s Store) Load() (Calendar, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return Calendar{LastID: s.lastID()}, nil
-	case err == nil && stored.Version > FormatVersion:
+	case err == nil && stored.Version > latestFormat:
 		return Calendar{}, fmt.Errorf("%s has format %d, from a newer gpu-sessiond; install that again", path, stored.Version)
-	case err == nil && stored.Version != FormatVersion:
+	case err == nil && stored.Version < FormatVersion:
 		err = fmt.Errorf("%s has no format version", path)
 	case err == nil:
 		if err = stored.check(); err != nil {
@@ -71,8 +84,11 @@ func (c Calendar) check() error {
 			return fmt.Errorf("booking %d has no known state", b.ID)
 		case b.User == "" || b.Want.Count < 1 || placed && (len(b.GPUs) != b.Want.Count || !b.Start.Before(b.End)):
 			return fmt.Errorf("booking %d lacks its user, its GPUs or its time", b.ID)
-		case slices.ContainsFunc(c.around(b, b.Start, b.End), b.sharesCard):
+		case !b.Nested && slices.ContainsFunc(c.around(b, b.Start, b.End), b.sharesCard):
 			return fmt.Errorf("booking %d overlaps another", b.ID)
+		}
+		if _, task := c.Task(b.ID); b.Batch != 0 && task == nil {
+			return fmt.Errorf("booking %d is a detached run that has no command", b.ID)
 		}
 		last = b.ID
 	}
@@ -91,7 +107,7 @@ func (s Store) Save(c Calendar) error {
 		lines = append(append(lines, api.Encode(record)...), '\n')
 	}
 	// The history comes first. After a crash in between, a booking ends a second time, and the later record counts.
-	text := []byte(api.Encode(storedCalendar{FormatVersion, c}) + "\n")
+	text := []byte(api.Encode(storedCalendar{c.format(), c}) + "\n")
 	return durable.ReplaceAfter(s.calendarFile(), text, 0o644, func() error {
 		return durable.Append(s.historyFile(), lines, 0o644)
 	})

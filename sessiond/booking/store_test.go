@@ -47,7 +47,7 @@ func TestDamagedCalendarIsRefusedAndKept(t *testing.T) {
 		"{}":                                   "no format version",
 		strings.Repeat("\x00", 4096):           "damaged",
 		string(good[:len(good)/2]):             "damaged",
-		edit(`"version":1`, `"version":2`):     "from a newer gpu-sessiond",
+		edit(`"version":1`, `"version":3`):     "from a newer gpu-sessiond",
 		edit(`"state":"active"`, `"state":""`): "no known state",
 		edit(`"last_id":4`, `"last_id":1`):     "out of order",
 		edit(`"gpus":[`, `"gpux":[`):           "lacks its user, its GPUs or its time",
@@ -86,11 +86,11 @@ func TestHistoryOutlastsCrashes(t *testing.T) {
 		}
 	}
 	m.after(2 * time.Hour)
-	usage("[{1 1 4}]", 0)
+	usage("[{1 1 4 0 false}]", 0)
 	must(t, m.Release(id, m.GPUs[:1], Released, m.Now))
 	m.after(3 * time.Hour)
 	must(t, store.Save(m.Calendar))
-	usage("[{1 1 6}]", 1)
+	usage("[{1 1 6 0 false}]", 1)
 
 	must(t, os.Remove(store.calendarFile()))
 	if c, err := store.Load(); err != nil || !reflect.DeepEqual(c, Calendar{LastID: api.BookingID(1)}) {

@@ -21,26 +21,33 @@ type timeline struct {
 
 // track is the times at which one GPU is taken, in order.
 type track struct {
-	gpu     GPU
-	periods []period
-	rolling bool // it is under a run whose end moves on
+	gpu       GPU
+	periods   []period
+	openEnded bool     // it has had an open-ended run's period
+	rolling   *Booking // the open-ended run that it is under, if any
 }
 
 // period is in Unix seconds.
 type period struct {
-	start, end int64
-	id         api.BookingID
+	start, end        int64
+	id                api.BookingID
+	queued, openEnded bool
 }
 
 func periodOf(b *Booking) period {
 	if b.Begun() { // see Booking.overlaps
-		return period{math.MinInt64, b.End.Unix(), b.ID}
+		return period{math.MinInt64, b.End.Unix(), b.ID, false, b.Rolling}
 	}
-	return period{b.Start.Unix(), b.End.Unix(), b.ID}
+	return period{b.Start.Unix(), b.End.Unix(), b.ID, b.State == api.Queued, b.Rolling}
 }
 
 // timeline points into c.Bookings. It can find room for any of them, and for a request that names the GPUs given.
 func (c Calendar) timeline(g Ground, named ...GPU) *timeline {
+	return c.timelineUpTo(math.MaxInt, g, named)
+}
+
+// timelineUpTo leaves out the waiters of later turns.
+func (c Calendar) timelineUpTo(turn int, g Ground, named []GPU) *timeline {
 	t := &timeline{ground: g, byGPU: map[GPU]*track{}, byUser: map[api.UID][]*Booking{}}
 	t.addTracks(g.GPUs)
 	t.addTracks(named)
@@ -49,9 +56,10 @@ func (c Calendar) timeline(g Ground, named ...GPU) *timeline {
 		t.addTracks(c.Bookings[i].Want.Named)
 	}
 	for i := range c.Bookings {
-		b := &c.Bookings[i]
-		t.byUser[b.UID] = append(t.byUser[b.UID], b)
-		t.enter(b)
+		if b := &c.Bookings[i]; b.Turn <= turn {
+			t.byUser[b.UID] = append(t.byUser[b.UID], b)
+			t.enter(b)
+		}
 	}
 	return t
 }
@@ -66,14 +74,16 @@ func (t *timeline) addTracks(gpus []GPU) {
 }
 
 func (b *Booking) takes(gpu GPU) bool {
-	return b.Start.Before(b.End) && (b.Want.Exclusive || gpu.In(b.GPUs))
+	return !b.Nested && b.Start.Before(b.End) && (b.Want.Exclusive || gpu.In(b.GPUs))
 }
 
 func (t *timeline) enter(b *Booking) {
 	for _, track := range t.tracks {
 		if p := periodOf(b); b.takes(track.gpu) {
 			track.periods = slices.Insert(track.periods, track.firstFrom(p.start), p)
-			track.rolling = track.rolling || b.Rolling && b.Begun()
+			if track.openEnded = track.openEnded || b.Rolling; b.rolls() {
+				track.rolling = b
+			}
 		}
 	}
 }
@@ -90,6 +100,28 @@ func (t *timeline) remove(b *Booking) {
 
 func (t *track) firstFrom(start int64) int {
 	return sort.Search(len(t.periods), func(i int) bool { return t.periods[i].start >= start })
+}
+
+// firstOpenTo is the first start that b may have on the track at all. Nobody knows how long an open-ended run takes,
+// so it never goes in a gap before a waiter.
+func (t *track) firstOpenTo(b *Booking) int64 {
+	if b.Rolling {
+		for _, p := range slices.Backward(t.periods) {
+			if p.queued && p.id != b.ID {
+				return p.end
+			}
+		}
+	}
+	return math.MinInt64
+}
+
+// followsOpenEnded reports whether an open-ended run would have one of the GPUs before b, were b to start then.
+func (t *timeline) followsOpenEnded(b *Booking, start time.Time, gpus []GPU) bool {
+	return slices.ContainsFunc(gpus, func(gpu GPU) bool {
+		track := t.byGPU[gpu]
+		return track.openEnded && slices.ContainsFunc(track.periods[:track.firstFrom(start.Unix())],
+			func(p period) bool { return p.openEnded && p.id != b.ID })
+	})
 }
 
 // move gives one of the calendar's bookings another place.
@@ -125,7 +157,7 @@ func (t *timeline) earliest(b *Booking, step time.Duration, limit time.Time) (ti
 	tracks, needed := t.tracksFor(b)
 	cursors, frees := make([]cursor, len(tracks)), make([]int64, len(tracks))
 	for i, track := range tracks {
-		cursors[i] = cursor{track.periods, math.MinInt64}
+		cursors[i] = cursor{track.periods, track.firstOpenTo(b)}
 	}
 	last, seconds := int64(math.MaxInt64), int64(step/time.Second)
 	if limit = cmp.Or(limit, b.Want.Until); !limit.IsZero() {
@@ -203,7 +235,9 @@ func (t *timeline) choose(b *Booking, open []*track) (gpus []GPU) {
 // since they mean to go on with that; but a run is new work, and wants an empty card.
 func (t *timeline) nuisance(b *Booking, track *track) int {
 	switch mine, others := t.ground.held(track.gpu, b.UID); {
-	case track.rolling:
+	case track.rolling != nil && track.rolling.UID == b.UID && b.Rolling: // it waits for that run, and blocks no more
+		return 0
+	case track.rolling != nil:
 		return 4
 	case others || track.gpu.In(t.ground.Busy):
 		return 3

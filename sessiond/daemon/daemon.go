@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	sdnotify "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/godbus/dbus/v5"
@@ -76,11 +77,16 @@ func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <
 	units, notices := gate.New(manager), notify.NewSender(manager)
 	accounts, registry := new(host.Accounts), new(jobs.Registry)
 	drivers, devices := host.NewDrivers(manager)
+	launcher, err := host.NewLauncher(manager)
+	if err != nil {
+		return err
+	}
 	processEnds := make(chan struct{}, 1)
 	e, err := engine.Start(ctx, engine.Parts{
 		Gate: &host.Gate{Systemd: manager, Gate: units}, Store: host.Store{Store: booking.SystemStore},
 		Scanner: host.NewScanner(bus, accounts, registry), Clock: host.Clock{}, Accounts: accounts,
 		Processes: &host.Processes{Ends: processEnds}, Notifier: notices, Log: slog.Default(),
+		Meter: host.Meter{}, Launcher: launcher,
 	}, policyFile.First(), devices)
 	if err != nil {
 		return err
@@ -110,5 +116,6 @@ func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <
 	go meetJobs()
 	go every(ctx, tidyInterval, meetJobs)
 	go every(ctx, tidyInterval, logins.Prune)
+	go every(ctx, time.Hour, notify.Prune)
 	return supervise(ctx, bus, manager, e)
 }

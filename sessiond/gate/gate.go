@@ -89,7 +89,7 @@ func (g *Gate) ResendUser(ctx context.Context, uid api.UID, rule Rule) error {
 func (g *Gate) send(ctx context.Context, uid api.UID, user *user, rule Rule) error {
 	user.rule = Rule{}
 	err := g.set(ctx, process.SliceOf(uid), rule)
-	for _, scope := range scopesUnder(process.SliceOf(uid)) {
+	for _, scope := range append(scopesUnder(process.SliceOf(uid)), detachedRuns(uid)...) {
 		if scopeErr := g.setProperty(ctx, scope.Name, rule.of(scope.Name)); scopeErr != nil && scope.Exists() {
 			err = errors.Join(err, scopeErr)
 		}

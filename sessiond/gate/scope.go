@@ -61,8 +61,14 @@ func (s Scope) PIDs() (pids []int) {
 	return pids
 }
 
-func scopesUnder(slicePattern string) (scopes []Scope) {
-	dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", slicePattern, "*.scope")) // fails only for a bad pattern
+func scopesUnder(slicePattern string) []Scope { return unitsUnder(slicePattern, "*.scope") }
+
+// detachedRuns are services, and get their rules as the scopes of other runs do.
+func detachedRuns(uid api.UID) []Scope { return unitsUnder(process.SliceOf(uid), DetachedUnits) }
+
+func unitsUnder(slicePattern, pattern string) (scopes []Scope) {
+	pattern = filepath.Join(process.UnitTree(), "user.slice", slicePattern, pattern)
+	dirs, _ := filepath.Glob(pattern) // fails only for a bad pattern
 	for _, dir := range dirs {
 		// A container's scope has Docker's own device list, which a user's rule would widen.
 		isContainer := strings.HasPrefix(filepath.Base(dir), "docker-")

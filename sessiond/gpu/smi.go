@@ -14,7 +14,11 @@ import (
 // query has nvidia-smi print a line for each GPU: its PCI address, and the fields. A stuck GPU can hang it
 // past ctx's end, which is why it is another process that calls the driver.
 func query(ctx context.Context, fields string) (string, error) {
-	smi := exec.CommandContext(ctx, "nvidia-smi", "--query-gpu=pci.bus_id,"+fields, "--format=csv,noheader,nounits")
+	return runSMI(ctx, "--query-gpu=pci.bus_id,"+fields)
+}
+
+func runSMI(ctx context.Context, query string) (string, error) {
+	smi := exec.CommandContext(ctx, "nvidia-smi", query, "--format=csv,noheader,nounits")
 	smi.WaitDelay = time.Second
 	out, err := smi.Output()
 	return string(out), err
@@ -34,6 +38,26 @@ func parseLoads(csv string) map[string]api.Load {
 		}
 	}
 	return loads
+}
+
+// Client is a process on the GPU at a PCI address.
+type Client struct {
+	Bus string
+	PID int
+}
+
+// ReadClientMemory returns the MiB that each computing process has on each GPU.
+func ReadClientMemory(ctx context.Context) (map[Client]int, error) {
+	csv, err := runSMI(ctx, "--query-compute-apps=gpu_bus_id,pid,used_gpu_memory")
+	memory := map[Client]int{}
+	for line := range strings.Lines(csv) {
+		if fields := strings.Split(line, ","); len(fields) == 3 {
+			if pid, mib := figure(fields[1]), figure(fields[2]); pid != nil && mib != nil {
+				memory[Client{kernelBus(strings.TrimSpace(fields[0])), *pid}] += *mib
+			}
+		}
+	}
+	return memory, err
 }
 
 // figure is nil for "[N/A]" and the like.

@@ -104,7 +104,7 @@ func Unexplained(processes []Process, f Facts) (unexplained []Process) {
 			continue
 		}
 		if !slices.ContainsFunc(f.Calendar.Bookings,
-			func(b booking.Booking) bool { return b.Begun() && b.UID == p.owner() }) {
+			func(b booking.Booking) bool { return b.Begun() && b.Admits(p.owner()) }) {
 			unexplained = append(unexplained, p)
 		}
 	}
@@ -136,7 +136,7 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 		return api.Exiting, ""
 	case container.Ownerless(p.Place):
 		return api.Container, fmt.Sprintf("it holds GPU %d from outside any job or booking", card.Index)
-	case booked && current.UID == owner:
+	case booked && current.Admits(owner):
 		return api.Owner, ""
 	case f.Account(owner).Exempt || f.Account(p.UID).Exempt:
 		return api.Exempted, ""
@@ -144,7 +144,9 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 	for _, l := range f.Calendar.Leftovers {
 		if l.UID == owner && l.GPU.Is(booking.GPUOf(card.GPU)) {
 			reason = fmt.Sprintf("booking %d had GPU %d only until %s", l.Booking, card.Index, when.Format(l.Ended))
-			if booked {
+			if booked && current.ID == l.Booking {
+				reason = fmt.Sprintf("%s shared GPU %d only until %s", current.User, card.Index, when.Format(l.Ended))
+			} else if booked {
 				reason += fmt.Sprintf(", and %s's booking %d needs it", current.User, current.ID)
 			}
 			return api.Overrun, reason
@@ -198,7 +200,7 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 			return fmt.Sprintf("whoever has GPU %d may have started it", other.Index)
 		case standing == api.Container && f.isAssigned(other):
 			return fmt.Sprintf("the service that is assigned GPU %d may have started it", other.Index)
-		case booked && current.UID == p.owner():
+		case booked && current.Admits(p.owner()):
 			return fmt.Sprintf("it also holds GPU %d, which its user has booked", other.Index)
 		// CUDA opens every GPU that it can see. If this spared an overrun too, none would ever end.
 		case !other.Managed && standing != api.Overrun:

@@ -21,6 +21,15 @@ const (
 	Never      Overrun = "never"
 )
 
+// QueueOrder says who is next in the queue.
+type QueueOrder string
+
+// The values of booking.queue.
+const (
+	Fair QueueOrder = "fair"
+	FIFO QueueOrder = "fifo"
+)
+
 // Booking is the [booking] section.
 type Booking struct {
 	DefaultDuration       when.Duration       `toml:"default_duration" json:"default_duration"`
@@ -29,6 +38,9 @@ type Booking struct {
 	MaxGPUs               int                 `toml:"max_gpus" json:"max_gpus"`
 	WarnBefore            []when.Duration     `toml:"warn_before" json:"warn_before"`
 	IdleRelease           when.Duration       `toml:"idle_release" json:"idle_release"`
+	IdleLoadRelease       when.Duration       `toml:"idle_load_release" json:"idle_load_release"`
+	IdleLoadPercent       int                 `toml:"idle_load_percent" json:"idle_load_percent"`
+	Queue                 QueueOrder          `toml:"queue" json:"queue"`
 	Overrun               Overrun             `toml:"overrun" json:"overrun"`
 	ExclusiveBlocksLogins bool                `toml:"exclusive_blocks_logins" json:"exclusive_blocks_logins"`
 	ExclusiveCPUPercent   int                 `toml:"exclusive_cpu_percent" json:"exclusive_cpu_percent"`
@@ -108,7 +120,8 @@ func DecideBooked(uid api.UID, calendar booking.Calendar) api.Placement {
 	placement := api.Placement{Outcome: api.Confined, Reason: "you have no booking", Notes: []string{AdviceBook}}
 	var active []string
 	var next booking.Booking
-	for _, b := range calendar.Select(func(b booking.Booking) bool { return b.UID == uid && b.State != api.Queued }) {
+	theirs := func(b booking.Booking) bool { return b.Admits(uid) && !b.Nested && b.State != api.Queued }
+	for _, b := range calendar.Select(theirs) {
 		if b.State == api.Active {
 			active = append(active, fmt.Sprintf("booking %d lasts until %s", b.ID, when.Format(b.End)))
 		} else if next.ID == 0 || b.Start.Before(next.Start) {
@@ -123,7 +136,7 @@ func DecideBooked(uid api.UID, calendar booking.Calendar) api.Placement {
 	case next.State == api.Scheduled:
 		placement.Reason = fmt.Sprintf("booking %d starts at %s", next.ID, when.Format(next.Start))
 	}
-	if exclusive, found := calendar.Exclusive(); found && exclusive.UID != uid {
+	if exclusive, found := calendar.Exclusive(); found && !exclusive.Admits(uid) {
 		placement.Notes = []string{ExclusiveNotice(exclusive)}
 	}
 	return placement

@@ -86,6 +86,9 @@ horizon = "1 week"
 max_gpus = 2
 warn_before = ["1h"]
 idle_release = "0.5h"
+idle_load_release = "2h"
+idle_load_percent = 10
+queue = "fifo"
 overrun = "never"
 exclusive_blocks_logins = true
 exclusive_cpu_percent = 25
@@ -108,8 +111,11 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 		Login:         Login{Deny, []string{"jupyterhub.service"}},
 		Slurm:         Slurm{OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf"},
 		NotifyCommand: []string{"/bin/mail", "-s", ""},
-		Booking:       Booking{90 * minute, 0, 7 * 24 * 60 * minute, 2, []when.Duration{60 * minute}, 30 * minute, Never, true, 25, map[string]Override{"domain admins": {MaxGPUs: new(0)}}, nil},
-		Strays:        Strays{Kill, Kill, minute, 0},
+		Booking: Booking{
+			90 * minute, 0, 7 * 24 * 60 * minute, 2, []when.Duration{60 * minute}, 30 * minute, 120 * minute, 10, FIFO,
+			Never, true, 25, map[string]Override{"domain admins": {MaxGPUs: new(0)}}, nil,
+		},
+		Strays: Strays{Kill, Kill, minute, 0},
 	}
 	want.Exempt.Users, want.Exempt.Groups = []string{"ann", `EXAMPLE\bo`}, []string{"domain admins"}
 	want.Services = map[string][]string{"ollama.service": {"3B:00.0"}}

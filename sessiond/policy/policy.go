@@ -136,7 +136,7 @@ func Default() Policy {
 		Booking: Booking{
 			DefaultDuration: when.Duration(time.Hour), MaxDuration: when.Duration(3 * when.Day), Horizon: when.Duration(14 * when.Day),
 			WarnBefore: []when.Duration{when.Duration(15 * time.Minute), when.Duration(2 * time.Minute)},
-			Overrun:    WhenNeeded, ExclusiveCPUPercent: 10,
+			Overrun:    WhenNeeded, ExclusiveCPUPercent: 10, IdleLoadPercent: 5, Queue: Fair,
 		},
 		Strays: Strays{Action: Report, Containers: Report, Interval: when.Duration(10 * time.Second), Grace: when.Duration(2 * time.Minute)},
 	}

@@ -28,6 +28,7 @@ func (f Facts) puzzles() []api.Puzzle {
 	if f.ProbeErr != nil {
 		add("unproven", "Only the rule is known, since "+f.ProbeErr.Error())
 	}
+	add("idle", f.Idled)
 	for _, b := range f.Bookings {
 		add("not-yet", notYet(b))
 	}

@@ -35,6 +35,7 @@ type Facts struct {
 	Jobs     []Job // newest first
 	Bookings []api.Booking
 	Kills    []api.Kill // oldest first
+	Idled    string     // why their last booking was given back, if for idleness
 	// Obstacles says why, for each job that cannot be joined.
 	Obstacles map[api.JobID]string
 
@@ -130,7 +131,9 @@ func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
 	gives = api.Indexes{}
 	var bookings []string
 	for _, b := range active {
-		gives, bookings = append(gives, b.GPUs...), append(bookings, lasts(b))
+		if !b.Nested {
+			gives, bookings = append(gives, b.GPUs...), append(bookings, lasts(b))
+		}
 	}
 	slices.Sort(gives)
 	lacks := map[policy.Mode]string{policy.ModeSlurm: "it is in no job", policy.ModeBooking: f.User + " has no booking now"}[f.Mode]

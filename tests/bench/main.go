@@ -21,7 +21,7 @@ var benchmarks = []benchmark{
 	{name: "login", run: login}, {name: "neighbours", run: neighbours}, {name: "burst", run: burst},
 	{name: "load", run: load}, {name: "leaks", run: leaks}, {name: "ways", run: ways}, {name: "booking", run: booking},
 	{name: "queue", run: queue}, {name: "idle", run: idle}, {name: "scan", run: scan, holds: true},
-	{name: "docker", run: docker},
+	{name: "docker", run: docker}, {name: "sweep", run: sweep},
 }
 
 func main() {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
@@ -71,10 +70,11 @@ func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
 	alice.run("sessiond book --gpu-ids 0")
 	out := alice.run(`CUDA_VISIBLE_DEVICES=3 sessiond run --gpus 2 -- sh -c 'try-open; echo "visible=${CUDA_VISIBLE_DEVICES-unset}"'`)
 	wantOpened(t, out, gpuNodes(1, 2))
-	wantText(t, out, "visible=unset", "until at least")
+	wantText(t, out, "visible=unset", "until the command ends")
 	// Each starts as soon as the last has ended.
 	alice.fails(7, "sessiond run --gpus 2 true && sessiond run --gpus 2 sh -c 'exit 7'")
 	alice.fails(75, "sessiond run --gpus 3 true", "alice has GPU 0 until")
+	wantOpened(t, alice.run("sessiond run --gpu-ids 0 try-open"), gpuNodes(0)) // her own, which she keeps
 	alice.fails(127, "sessiond run no-such-program")
 	wantOpened(t, login(t, "admin").run("sessiond run try-open"), gpuNodes(1))
 	wantOpened(t, root(t).run("sessiond run try-open"), gpuNodes(1))
@@ -95,35 +95,6 @@ func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
 	root(t).await("systemctl restart sessiond && pkill -KILL -x hold")
 	alice.comesToOpen(gpuNodes(0, 1, 3))
 	wantText(t, alice.run("sessiond history --last 1"), "command ended")
-}
-
-func TestRunsEndMovesOnUntilAnotherBookingIsInTheWay(t *testing.T) {
-	inLab(t)
-	takeBookings(t, "booking.default_duration = '8s'\nbooking.warn_before = ['3s']")
-	alice, bob := login(t, "alice"), login(t, "bob")
-	run := alice.start(true, "sessiond run --gpu-ids 0 -- sleep 1h")
-	run.prints("until at least")
-	end := func() time.Time { return decode[api.Bookings](t, bob.run("sessiond bookings --json")).Bookings[0].End }
-	first := end()
-	eventually(t, func() error {
-		if end().Sub(first) < 9*time.Second {
-			return fmt.Errorf("the end has not moved a whole length past %s", first)
-		}
-		return nil
-	})
-	alice.opens(gpuNodes(0))
-	if strings.Contains(run.Printed(), "ends in") {
-		t.Errorf("warned of an end that was still moving:\n%s", run.Printed())
-	}
-
-	stated := end()
-	next := decode[api.Receipt](t, bob.run("sessiond book --gpu-ids 0 --for 1h --wait --json 2>/dev/null")).Booking
-	if next.Start.Before(stated) {
-		t.Errorf("bob starts at %s, before alice's stated end of %s", next.Start, stated)
-	}
-	run.prints("Booking 1 ends in", "Booking 1 has ended")
-	alice.opens(noNodes)
-	bob.opens(gpuNodes(0))
 }
 
 func TestBusyGPUsAndTheQueue(t *testing.T) {
@@ -230,5 +201,6 @@ func TestTimesNotesAndReports(t *testing.T) {
 	root(t).run(`cat >>/var/lib/sessiond/history.jsonl <<-'END'
 		{"version":1,"id":90,"user":"bob","start":"2026-01-01T22:00:00Z","end":"2026-01-02T02:00:00Z","ending":"expired","gpus":[{"until":"2026-01-02T02:00:00Z"},{"until":"2026-01-02T00:30:00Z"}]}
 		END`)
-	wantEqual(t, "report", alice.run("sessiond report --since 2026-01-02 --until 2026-02-01 --csv"), "user,bookings,gpu_hours\nbob,1,2.50")
+	wantEqual(t, "report", alice.run("sessiond report --since 2026-01-02 --until 2026-02-01 --csv"),
+		"user,bookings,gpu_hours,busy_hours\nbob,1,2.50,")
 }

@@ -45,7 +45,7 @@ var mutants = []mutant{
 	},
 	{
 		"the wait for holders", "sessiond/booking/advance.go",
-		"!contested && !g.heldByOthers(b.GPUs, b.UID)", "(contested || true)",
+		"contests) && !g.heldByOthers(b.GPUs, b)", "func(l Leftover) bool { return contests(l) && false })",
 		e2e, "TestReleasingAPartEndsNoWorkOnTheRest",
 	},
 	{

@@ -90,7 +90,9 @@ func (l *loop) addBookers() {
 	calendar := l.state.InForce()
 	for i := range calendar.Bookings {
 		if b := &calendar.Bookings[i]; b.State == api.Active {
-			l.needsRule(b.UID)
+			for _, uid := range b.Users() {
+				l.needsRule(uid)
+			}
 		} else if b.UID != 0 {
 			l.users.get(b.UID)
 		}

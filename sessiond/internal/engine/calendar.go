@@ -25,7 +25,10 @@ type amendment struct {
 type calendarNews struct {
 	changed   bool
 	freed     bool // a user has lost a GPU, and may still hold it
+	begun     bool // a booking has become pending
 	ended     []booking.Record
+	cutoffs   []booking.Booking
+	finished  []booking.Batch
 	ending    []booking.Booking // their users are due a warning
 	amendment *amendment
 }
@@ -42,14 +45,18 @@ func (l *loop) reviseCalendar(scan *scan) (news calendarNews) {
 		return news
 	}
 	g, idle := l.state.Ground(l.parts.Processes.Ended), l.findIdle(scan)
+	g.Boot = l.parts.Launcher.Boot()
+	reading, exits := l.takeReading(), l.launches.takeExits()
+	unloaded := l.findUnloaded(reading)
 	revise := func(mayPromise bool) (c booking.Calendar) {
 		c = last.Clone()
-		c.Pass(g)
-		for _, id := range idle {
-			if c.Get(id) != nil {
-				c.End(id, g.Now, booking.Idle)
-			}
+		for _, exit := range exits {
+			c.Finish(exit.booking, exit.status, g.Now)
 		}
+		c.Pass(g)
+		reading.count(&c, l.state.Policy.Booking.IdleLoadPercent)
+		endEach(&c, idle, g.Now, booking.Idle)
+		endEach(&c, unloaded, g.Now, booking.LowLoad)
 		if mayPromise {
 			l.plan(&c, g, request, scan)
 		}
@@ -57,7 +64,10 @@ func (l *loop) reviseCalendar(scan *scan) (news calendarNews) {
 			justEnded := !slices.Equal(c.Leftovers, last.Leftovers) // so a rule has yet to change
 			c.HandOver(g, func(uid api.UID) bool { return !justEnded && l.shutOut(scan, uid) })
 		}
-		news.ending = c.Warn(g)
+		if mayPromise {
+			c.Launch(g)
+		}
+		news.ending, news.cutoffs, news.finished = c.Warn(g), c.NoteCutoffs(g), c.CloseBatches()
 		return c
 	}
 
@@ -71,6 +81,10 @@ func (l *loop) reviseCalendar(scan *scan) (news calendarNews) {
 		}
 	}
 	news.ended = next.Unfiled[len(last.Unfiled):]
+	news.begun = slices.ContainsFunc(next.Select(isPending), func(b booking.Booking) bool {
+		before := last.Get(b.ID)
+		return before == nil || !before.Begun()
+	})
 	news.freed = slices.ContainsFunc(next.Leftovers, func(left booking.Leftover) bool {
 		return !slices.Contains(last.Leftovers, left)
 	})
@@ -79,6 +93,14 @@ func (l *loop) reviseCalendar(scan *scan) (news calendarNews) {
 	}
 	l.state.Calendar = next
 	return news
+}
+
+func endEach(c *booking.Calendar, ids []api.BookingID, now time.Time, ending booking.Ending) {
+	for _, id := range ids {
+		if c.Get(id) != nil {
+			c.End(id, now, ending)
+		}
+	}
 }
 
 // plan does what makes a promise. The queue comes before a request, and again after it.
@@ -136,7 +158,7 @@ func (l *loop) findIdle(scan *scan) (idle []api.BookingID) {
 	for _, b := range s.Current().Bookings {
 		w, known := l.watches[b.ID]
 		unseen := s.InventoryErr != nil || len(s.CardsOf(b.GPUs)) == 0
-		if !known || b.State != api.Active || b.Maintenance || limit == 0 || unseen || s.Holders.Uses(b) {
+		if !known || b.State != api.Active || b.Maintenance || b.Nested || limit == 0 || unseen || s.Holders.Uses(b) {
 			w.used, w.toldIdle = s.Holders.At, false
 		}
 		switch unused := s.Holders.At.Sub(w.used); {
@@ -168,8 +190,26 @@ func (l *loop) announce(last *state.State, news calendarNews) {
 		}
 	}
 	for _, b := range news.ending {
-		l.Tell(notify.Ending(b, s.Now, s.Policy.Booking.Overrun))
+		l.Tell(notify.Ending(b, s.Now, s.Policy.Booking.Overrun, l.roomToExtend(b)))
 	}
+	for _, b := range news.cutoffs {
+		l.Tell(notify.Cutoff(b))
+	}
+	for _, batch := range news.finished {
+		l.Tell(notify.Finished(state.DescribeBatch(batch)))
+	}
+}
+
+// roomToExtend is how much of another hour "sessiond extend" would grant a booking's user.
+func (l *loop) roomToExtend(b booking.Booking) time.Duration {
+	general := l.state.Policy.Booking
+	if b.Limits == (booking.Limits{}) && b.UID != 0 { // root may have made it, but its user has limits
+		b.Limits = booking.Limits{MaxGPUs: general.MaxGPUs, MaxDuration: general.MaxDuration}
+	}
+	if l.state.NoPolicy || l.state.SaveErr != nil || b.Limits.MaxGPUs > 0 && len(b.GPUs) > b.Limits.MaxGPUs {
+		return 0
+	}
+	return l.state.Calendar.Reach(b, b.End.Add(time.Hour)).Sub(b.End)
 }
 
 // announceWaits tells each user once what their booking is waiting for.

@@ -174,7 +174,15 @@ func (e *Engine) scan(ctx context.Context, purpose purpose) ([]holders.Event, er
 	return request.events, request.err
 }
 
-// Tell sends a notice.
+// Tell sends a notice. One about a booking also reaches the runs that are nested in it.
 func (e *Engine) Tell(n notify.Notice) {
-	e.parts.Notifier.Send(n, e.target.Load().Policy.NotifyCommand)
+	t := e.target.Load()
+	if host := t.Calendar.Get(n.Booking); host != nil {
+		for _, run := range t.Active() {
+			if run.Nested && slices.ContainsFunc(run.GPUs, func(gpu booking.GPU) bool { return gpu.In(host.GPUs) }) {
+				n.Runs = append(n.Runs, run.ID)
+			}
+		}
+	}
+	e.parts.Notifier.Send(n, t.Policy.NotifyCommand)
 }

@@ -56,6 +56,7 @@ func (l *loop) failing() bool { return len(l.Snapshot().Problems) > 0 || len(l.S
 func (l *loop) problems() []error {
 	s := &l.state
 	problems := []error{s.InventoryErr, s.StoreErr, s.SaveErr, l.listing.err, l.floor.err, l.throttling.err}
+	problems = append(problems, l.launches.problems()...)
 	if errno, is := errors.AsType[syscall.Errno](s.SaveErr); !is || !errors.Is(l.files.err, errno) { // one full disk
 		problems = append(problems, l.files.err)
 	}

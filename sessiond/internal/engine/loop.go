@@ -38,10 +38,12 @@ type loop struct {
 	// inherited are the users who may still have a rule from before the daemon started. It is nil until they are known.
 	inherited map[api.UID]bool
 
-	scans   scans
-	reaper  holders.Reaper
-	signals map[string]int
-	killErr error
+	launches launches
+	meter    meter
+	scans    scans
+	reaper   holders.Reaper
+	signals  map[string]int
+	killErr  error
 }
 
 func (l *loop) start(ctx context.Context, config state.Config) {
@@ -91,6 +93,8 @@ func (l *loop) step(ctx context.Context) {
 	news := l.reviseCalendar(scan)
 	l.apply(bounded, ctx, news.changed)
 	l.announce(&last.State, news)
+	l.launch(ctx)
+	l.startReading(ctx)
 	l.judge(scan)
 	l.startScan(ctx, news)
 	l.publish(last)
@@ -100,7 +104,8 @@ func (l *loop) step(ctx context.Context) {
 // rest is how long the loop may sleep.
 func (l *loop) rest() time.Duration {
 	s := l.Snapshot()
-	if len(s.InForce().Bookings) > 0 || l.failing() || l.clock.doubt() != 0 || l.reaper.Due(time.Now().Add(round)) {
+	busy := len(s.InForce().Bookings)+len(s.InForce().Batches) > 0
+	if busy || l.failing() || l.clock.doubt() != 0 || l.reaper.Due(time.Now().Add(round)) {
 		return l.clock.untilNextSecond(l.parts.Clock) // bookings start and end on whole seconds
 	}
 	rest := time.Until(l.lastRound.Add(round))

@@ -54,7 +54,7 @@ const (
 var errInjected = errors.New("injected")
 
 // machine stands in for systemd, the kernel, NSS, the disk and the clock. It fails its test as soon as a GPU is open
-// to two users, is opened while another still holds it, or a process with a claim is sent a signal.
+// to two users who do not share it, is opened while another still holds it, or a process with a claim is sent a signal.
 type machine struct {
 	t *testing.T
 
@@ -74,6 +74,11 @@ type machine struct {
 	saved            booking.Calendar
 	processes        map[process.ID]holder
 	lastPID          int
+
+	parties  map[int]party // by GPU
+	commands map[api.BookingID]*command
+	starts   map[api.BookingID]int
+	loads    map[string]api.Load
 
 	journal []string
 	signals int
@@ -105,6 +110,7 @@ func newMachine(t *testing.T, seed uint64) *machine {
 		booted: time.Now(), filters: map[api.UID]api.Indexes{}, dropIns: map[api.UID]api.Indexes{},
 		processes: map[process.ID]holder{}, config: state.Config{Policy: policy.Default(), Mode: policy.ModeBooking},
 	}
+	m.parties, m.commands, m.starts = map[int]party{}, map[api.BookingID]*command{}, map[api.BookingID]int{}
 	m.config.Policy.Exempt.Groups = []string{"admins"}
 	m.config.Policy.Strays = policy.Strays{Action: policy.Kill, Interval: when.Duration(2 * time.Second),
 		Grace: when.Duration(3 * time.Second)}
@@ -125,6 +131,7 @@ func (m *machine) restart() {
 	d := daemon{m, ctx}
 	e, err := Start(ctx, Parts{
 		Gate: d, Store: d, Scanner: d, Clock: d, Accounts: d, Processes: d, Notifier: d, Log: slog.New(d),
+		Meter: d, Launcher: d,
 	}, m.config, state.Devices{Inventory: cards()})
 	if m.Engine, m.stop = e, stop; err != nil {
 		m.t.Fatal(err)
@@ -156,12 +163,13 @@ func (m *machine) filter(uid api.UID, open api.Indexes) {
 	m.filters[uid] = open
 	for _, index := range open {
 		for other, theirs := range m.filters {
-			if uid != admin && other != admin && other != uid && slices.Contains(theirs, index) {
+			if uid != admin && other != admin && !m.together(uid, other, index) && slices.Contains(theirs, index) {
 				m.t.Errorf("GPU %d is open to users %d and %d", index, uid, other)
 			}
 		}
 		for id, p := range m.processes {
-			if uid != admin && p.uid != admin && p.uid != uid && p.gpu == index && !slices.Contains(before, index) {
+			if uid != admin && p.uid != admin && !m.together(uid, p.uid, index) && p.gpu == index &&
+				!slices.Contains(before, index) {
 				m.t.Errorf("GPU %d was opened to user %d while process %d of user %d held it", index, uid, id.PID,
 					p.uid)
 			}
@@ -215,6 +223,7 @@ func (d daemon) write(path string, do func()) error {
 }
 
 func (d daemon) Publish(s *state.State) error {
+	d.noteParties(s)
 	return d.write("fallback.json", func() { d.fallback = s.Fallback() })
 }
 
@@ -353,7 +362,7 @@ func (d daemon) Signal(id process.ID, signal unix.Signal) (err error) {
 		}
 		claimed := slices.ContainsFunc(d.saved.Bookings, func(b booking.Booking) bool {
 			has := slices.ContainsFunc(b.GPUs, func(g booking.GPU) bool { return g.Index == p.gpu })
-			return has && b.UID == p.uid && b.State != api.Queued && !b.Start.After(d.lastRead) &&
+			return has && b.Admits(p.uid) && b.State != api.Queued && !b.Start.After(d.lastRead) &&
 				b.End.After(d.lastRead)
 		})
 		if d.signals++; claimed || p.uid == admin {

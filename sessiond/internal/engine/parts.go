@@ -22,6 +22,8 @@ type Parts struct {
 	Accounts  Accounts
 	Processes holders.Processes
 	Notifier  Notifier
+	Meter     Meter
+	Launcher  Launcher
 	Log       *slog.Logger
 }
 
@@ -66,6 +68,31 @@ type Store interface {
 // Scanner finds the holders. It is slow, and is called once at a time.
 type Scanner interface {
 	Scan(context.Context, *state.State) (state.Scan, error)
+}
+
+// Meter reads each GPU's load, by PCI address. It is slow, and leaves out what it could not read.
+type Meter interface {
+	Loads(context.Context) map[string]api.Load
+}
+
+// Launcher runs the commands of detached runs. All but Boot are slow.
+type Launcher interface {
+	// Boot names this boot of the machine.
+	Boot() string
+	// Start starts a command, unless it has been started and not yet pruned.
+	Start(context.Context, Launch, Placing) error
+	// Wait returns a command's exit status once it has ended, or nil if the launcher does not know of it.
+	Wait(context.Context, Launch) (*int, error)
+	// Stop has a command ended, if it is there.
+	Stop(context.Context, Launch) error
+	// Prune forgets the commands that have ended, but for those to keep, and ends what they left running.
+	Prune(ctx context.Context, keep func(api.BookingID) bool) error
+}
+
+// Launch is one command of a batch.
+type Launch struct {
+	Batch booking.Batch
+	Task  booking.Task
 }
 
 // Clock tells the time of day, which may be wrong, and the time since the boot, which counts a suspend and

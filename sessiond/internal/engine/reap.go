@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/notify"
 )
@@ -66,7 +67,19 @@ func (l *loop) record(events []holders.Event) {
 	}
 	for _, uid := range slices.Sorted(maps.Keys(lines)) {
 		if l.state.Policy.Enforce {
-			l.Tell(notify.Holding(uid, pids[uid], lines[uid]))
+			n := notify.Holding(uid, pids[uid], lines[uid])
+			n.Runs = l.runsOf(pids[uid])
+			l.Tell(n)
 		}
 	}
+}
+
+// runsOf returns the runs that holders are part of, whether or not their bookings have ended.
+func (l *loop) runsOf(pids []int) (runs []api.BookingID) {
+	for _, p := range l.state.Holders.Holders {
+		if slices.Contains(pids, p.ID.PID) {
+			runs = append(runs, gate.Scope{Name: p.Place.Leaf()}.Run())
+		}
+	}
+	return runs
 }

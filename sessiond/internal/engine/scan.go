@@ -87,6 +87,10 @@ func (l *loop) startScan(ctx context.Context, news calendarNews) {
 	if a := news.amendment; a != nil && a.err == nil && (pending || news.freed) {
 		a.scan = l.requestScan(forReaping)
 	}
+	// The next run must not wait for a tick.
+	if news.begun || len(news.ended) > 0 && len(l.state.InForce().Bookings) > 0 {
+		l.requestScan(forLooking)
+	}
 	if l.scans.running != nil {
 		return
 	}

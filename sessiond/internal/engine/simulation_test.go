@@ -42,7 +42,8 @@ type simulation struct {
 	handovers int                         // of those
 }
 
-// The machine itself checks that no GPU is open to two claims, and that nothing with a claim is signalled.
+// The machine itself checks that no GPU is open to two claims, that nothing with a claim is signalled, and that no
+// detached run starts twice.
 func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -58,9 +59,9 @@ func TestSimulation(t *testing.T) {
 					}
 				}
 				s.locked(func() {
-					t.Logf("%d bookings, %d hand-overs after a holder, %d signals", s.saved.LastID, s.handovers,
-						s.signals)
-					if s.handovers < 10 || s.signals < 10 {
+					t.Logf("%d bookings, %d hand-overs after a holder, %d signals, %d detached runs",
+						s.saved.LastID, s.handovers, s.signals, len(s.starts))
+					if s.handovers < 10 || s.signals < 10 || len(s.starts) < 10 {
 						t.Error("too few to prove anything")
 					}
 				})
@@ -80,6 +81,12 @@ func (s *simulation) act() {
 		s.bookSome(uid)
 	case n < 24:
 		s.changeSome()
+	case n < 27:
+		s.shareSome(uid)
+	case n < 29:
+		if len(s.Snapshot().Calendar.Batches) < 2 {
+			_ = s.submit(uid, 1+s.dice.IntN(4), s.seconds(20)) // it may be refused
+		}
 	case n < 52:
 		for gpu := range gpuCount {
 			if uid != admin || s.dice.IntN(20) == 0 {
@@ -126,7 +133,7 @@ func (s *simulation) changeSome() {
 			}
 			return c.Extend(b.ID, end, booking.Limits{}, g)
 		})
-		if err == nil {
+		if err == nil && !b.Run {
 			s.promised[b.ID] = end
 		}
 	case n == 1 && len(b.GPUs) > 1 && b.State == api.Active:
@@ -213,8 +220,10 @@ func (m *machine) divergence(s *state.Snapshot) (err error) {
 	for _, b := range s.Calendar.Bookings {
 		due := !b.Start.After(m.now())
 		differ(fmt.Sprint("booking ", b.ID, " is active"), b.State == api.Active, due && b.End.After(m.now()))
-		if due {
-			want[b.UID] = append(want[b.UID], state.IndexesOf(s.CardsOf(b.GPUs))...)
+		for _, uid := range b.Users() {
+			if due && !b.Nested {
+				want[uid] = append(want[uid], state.IndexesOf(s.CardsOf(b.GPUs))...)
+			}
 		}
 	}
 	if _, present := m.filters[admin]; present {

@@ -90,7 +90,7 @@ func (g *Gate) Throttle(
 		users = slices.Compact(slices.Sorted(slices.Values(append(gate.Present(), before...))))
 		users = slices.DeleteFunc(users, func(uid api.UID) bool {
 			is, known := exempt(uid)
-			return uid == b.UID || is || !known && !slices.Contains(before, uid)
+			return b.Admits(uid) || is || !known && !slices.Contains(before, uid)
 		})
 		units = s.ConfinedUnits()
 	}

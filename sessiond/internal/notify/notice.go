@@ -24,6 +24,9 @@ const (
 	EventEnded     Event = "ended"
 	EventExclusive Event = "exclusive"
 	EventShared    Event = "shared"
+	EventCutoff    Event = "cutoff"
+	EventFinished  Event = "finished"
+	EventGuest     Event = "guest"
 	EventHolder    Event = "holder"
 )
 
@@ -38,6 +41,8 @@ type Notice struct {
 	Booking api.BookingID `json:"booking,omitempty"`
 	PIDs    []int         `json:"pids,omitempty"`
 	Message string        `json:"message"`
+
+	Runs []api.BookingID `json:"-"` // that it concerns, beside Booking
 }
 
 func about(event Event, uid api.UID, id api.BookingID, format string, args ...any) Notice {
@@ -56,16 +61,20 @@ func Waiting(b api.Booking) Notice {
 		strings.Join(FewOf(b.Waits()), "\n"))
 }
 
-// Ending warns of a booking's end.
-func Ending(b booking.Booking, now time.Time, overrun policy.Overrun) Notice {
+// Ending warns of a booking's end. It can be extended by room.
+func Ending(b booking.Booking, now time.Time, overrun policy.Overrun, room time.Duration) Notice {
+	advice := "Save your work before then."
+	if room >= time.Minute {
+		advice = fmt.Sprintf("To keep it: sessiond extend %d --by %s", b.ID, when.Duration(room.Truncate(time.Minute)))
+	}
 	afterwards := map[policy.Overrun]string{
 		policy.WhenNeeded: "Processes that still hold its GPUs are ended once someone else needs the GPUs.",
 		policy.AlwaysEnd:  "Processes that still hold its GPUs are then ended.",
 		policy.Never:      "Its GPUs cannot be opened after that.",
 	}
 	return about(EventEnding, b.UID, b.ID,
-		"Booking %d ends in %s, at %s. %s\nTo keep it: sessiond extend %[1]d --by 1h",
-		b.ID, when.Duration(b.End.Sub(now)), when.Format(b.End), afterwards[overrun])
+		"Booking %d ends in %s, at %s. %s\n%s",
+		b.ID, when.Duration(b.End.Sub(now)), when.Format(b.End), afterwards[overrun], advice)
 }
 
 // Idle warns that a booking will be given back.
@@ -75,10 +84,65 @@ func Idle(b booking.Booking, due time.Time) Notice {
 		b.ID, when.Format(due))
 }
 
+// LowLoad warns that a booking will be given back for want of load.
+func LowLoad(b booking.Booking, percent int, due time.Time) Notice {
+	return about(EventIdle, b.UID, b.ID,
+		"The GPUs of booking %d are not computing. Unless the load of one reaches %d%% by %s, they are given back.",
+		b.ID, percent, when.Format(due))
+}
+
+// WhyIdle is the reason for an end for idleness, as a clause.
+func WhyIdle(r booking.Record) string {
+	if r.Ending == booking.LowLoad {
+		return "its GPUs were idle: they did not compute for too long (idle_load_release)"
+	}
+	return "its GPUs were idle: no process had them open for too long (idle_release)"
+}
+
+// Cutoff is for an open-ended run that a booking for a set time will end, or no longer will.
+func Cutoff(b booking.Booking) Notice {
+	if b.Cutoff.IsZero() {
+		return about(EventCutoff, b.UID, b.ID, "No booking is in the way of run %d any more.", b.ID)
+	}
+	return about(EventCutoff, b.UID, b.ID,
+		"Run %d loses its GPUs at %s, because of a booking for that time. To see whose: sessiond bookings",
+		b.ID, when.Format(b.Cutoff))
+}
+
+// Finished is for a detached run or a sweep that is over.
+func Finished(b api.Batch) Notice {
+	how := "has ended well"
+	switch {
+	case b.Sweep && b.Succeeded < b.Runs:
+		how = fmt.Sprintf("has ended: %d of %d runs succeeded. To run the others: sessiond retry %d",
+			b.Succeeded, b.Runs, b.ID)
+	case b.Sweep:
+		how = fmt.Sprintf("has ended: all %d runs succeeded", b.Runs)
+	case b.Succeeded == 0:
+		how = fmt.Sprintf("has failed or was stopped. To see why: sessiond logs %d", b.ID)
+	}
+	return about(EventFinished, b.UID, b.ID, "Your %s %s", b.Title(), how)
+}
+
+// Invited is for a new guest of a booking.
+func Invited(guest api.UID, b api.Booking) Notice {
+	return about(EventGuest, guest, 0, "%s shares booking %d with you. For its GPUs and its time: sessiond bookings",
+		b.User, b.ID)
+}
+
+// Uninvited is for a guest who was taken off a booking.
+func Uninvited(guest api.UID, b api.Booking) Notice {
+	return about(EventGuest, guest, 0, "%s no longer shares booking %d with you.", b.User, b.ID)
+}
+
 // Ended is false for a booking that its user ended themselves.
 func Ended(r booking.Record, idleLimit when.Duration) (Notice, bool) {
 	var how string
 	switch {
+	case r.Exit != nil: // they were told when the booking ended
+		return Notice{}, false
+	case r.Ending == booking.LowLoad:
+		how = "Booking %d was given back, since " + WhyIdle(r) + "."
 	case r.Ending == booking.Expired && r.Start.IsZero():
 		how = "Booking %d has ended before its GPUs could be handed to you."
 	case r.Ending == booking.Expired:

@@ -39,10 +39,11 @@ func NewSender(manager *gate.Systemd) *Sender {
 	return &Sender{manager, make(chan delivery, maxWaiting)}
 }
 
-// Send gives a notice to its user's terminals, the journal and the command, if there is one. It waits for none.
+// Send gives a notice to its user's terminals and runs, the journal and the command, if any. It waits for none.
 func (s *Sender) Send(n Notice, command []string) {
 	n.Version, n.Time = api.ReportVersion, time.Now().Truncate(time.Second)
 	writeToTerminals(n.UID, "\r\n\agpu-sessiond: "+strings.ReplaceAll(n.Message, "\n", "\r\n")+"\r\n")
+	writeForRuns(n)
 	slog.Info(fmt.Sprintf("to user %d: %s", n.UID, strings.ReplaceAll(n.Message, "\n", " ")),
 		"SESSIOND_EVENT", n.Event, "SESSIOND_UID", n.UID)
 	if len(command) > 0 {

@@ -53,7 +53,7 @@ var System = &Directory{
 func ask[In, Out any](ctx context.Context, d *Directory, what string, call func(In) (Out, error), in In) (Out, error) {
 	out, err := slow.Do(ctx, d.pool, what, func() (Out, error) { return call(in) })
 	if errors.As(err, new(user.UnknownUserError)) || errors.As(err, new(user.UnknownUserIdError)) ||
-		errors.As(err, new(user.UnknownGroupError)) {
+		errors.As(err, new(user.UnknownGroupError)) || errors.As(err, new(user.UnknownGroupIdError)) {
 		err = ErrNotFound
 	}
 	if err != nil {
@@ -76,6 +76,12 @@ func (d *Directory) UserByName(ctx context.Context, name string) (*user.User, er
 // GroupByName looks a group up by name.
 func (d *Directory) GroupByName(ctx context.Context, name string) (*user.Group, error) {
 	return ask(ctx, d, "group "+strconv.Quote(name), d.groupByName, name)
+}
+
+// GroupByID looks a group up by its number.
+func (d *Directory) GroupByID(ctx context.Context, gid uint32) (*user.Group, error) {
+	id := strconv.FormatUint(uint64(gid), 10)
+	return ask(ctx, d, "group "+id, user.LookupGroupId, id)
 }
 
 // A listed name is another user's, nearly always, so nobody waits long for it.

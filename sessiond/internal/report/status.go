@@ -32,6 +32,7 @@ type Service struct {
 	Logins   *logins.Service
 
 	loads   slow.Recent[map[string]api.Load]
+	memory  slow.Recent[map[gpu.Client]int]
 	endings slow.Recent[map[api.JobID]time.Time]
 }
 
@@ -43,6 +44,8 @@ func (r *Service) Status(ctx context.Context) api.Status {
 	var loads map[string]api.Load
 	var asking sync.WaitGroup
 	asking.Go(func() { loads, _ = r.loads.Get(childTiming, readLoads) }) // without them, their columns are empty
+	var memory map[gpu.Client]int
+	asking.Go(func() { memory, _ = r.memory.Get(childTiming, gpu.ReadClientMemory) })
 	looking, cancel := slow.Share(ctx, 3)
 	defer cancel()
 	s := r.Engine.Look(looking)
@@ -52,6 +55,9 @@ func (r *Service) Status(ctx context.Context) api.Status {
 	asking.Wait()
 	for i, g := range status.GPUs {
 		status.GPUs[i].Load = loads[g.Bus]
+		for j, holder := range g.Holders {
+			g.Holders[j].MemoryMiB = memory[gpu.Client{Bus: g.Bus, PID: holder.PID}]
+		}
 	}
 	return status
 }

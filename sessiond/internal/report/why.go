@@ -14,9 +14,11 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/host"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logins"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/notify"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/probe"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/why"
 )
 
@@ -68,7 +70,13 @@ func (r *Service) Explain(ctx context.Context, c caller.Caller, question api.Que
 func (r *Service) addClaims(ctx context.Context, s *state.State, facts *why.Facts) {
 	account := r.Accounts.Recent(s.Policy.Exempt.Accounts, []api.UID{facts.UID})[facts.UID]
 	facts.User, facts.Exempt = account.Name, account.Exempt
-	facts.Bookings = s.DescribeAll(s.InForce().Select(func(b booking.Booking) bool { return b.UID == facts.UID }))
+	facts.Bookings = s.DescribeAll(s.InForce().Select(func(b booking.Booking) bool { return b.Admits(facts.UID) }))
+	for _, r := range s.InForce().Idled {
+		if r.UID == facts.UID {
+			facts.Idled = fmt.Sprintf("Booking %d was given back at %s, since %s.",
+				r.ID, when.Format(r.End), notify.WhyIdle(r))
+		}
+	}
 	claims, _ := r.Jobs.Claims(ctx, s)
 	for _, claim := range claims {
 		if claim.UID == facts.UID {

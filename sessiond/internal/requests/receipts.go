@@ -1,6 +1,7 @@
 package requests
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -24,9 +25,13 @@ func (r *Service) Get(id api.BookingID) (api.Receipt, error) {
 // List returns everyone's bookings that have not ended.
 func (r *Service) List() (api.Bookings, error) {
 	s := r.Engine.Snapshot()
+	var batches []api.Batch
+	for _, batch := range s.Calendar.Batches {
+		batches = append(batches, state.DescribeBatch(batch))
+	}
 	return api.Bookings{
 		Version: api.ReportVersion, GPUs: state.IndexesOf(s.Bookable()),
-		Bookings: s.DescribeAll(s.Calendar.Bookings),
+		Bookings: s.DescribeAll(s.Calendar.Bookings), Batches: batches,
 	}, s.CheckCalendar()
 }
 
@@ -37,6 +42,9 @@ func (r *Service) receipt(s *state.Snapshot, b booking.Booking) api.Receipt {
 		b = *current
 	}
 	receipt := api.Receipt{Version: api.ReportVersion, Booking: s.Describe(b)}
+	if batch := s.Calendar.Batch(cmp.Or(b.Batch, b.ID)); batch != nil {
+		receipt.Batch = new(state.DescribeBatch(*batch))
+	}
 	if b.Want.Exclusive && b.State != api.Ended && b.State != api.Queued {
 		receipt.Notes = []string{r.disturbances(s, b)}
 	}

@@ -76,6 +76,9 @@ func (r *Service) Book(ctx context.Context, c caller.Caller, request api.BookReq
 	if err := checkTakesClaims(s); err != nil {
 		return api.Receipt{}, err
 	}
+	if request.Run && request.Detach {
+		return api.Receipt{}, errors.New("a detached run needs a command; call Submit")
+	}
 	b, err := newBooking(ctx, &s.State, c, request)
 	if err != nil {
 		return api.Receipt{}, err
@@ -92,6 +95,7 @@ func (r *Service) Book(ctx context.Context, c caller.Caller, request api.BookReq
 	})
 	if err == nil && receipt.Busy == nil {
 		logBooking(receipt.Booking, "was made by "+actor(c, receipt.Booking))
+		r.tellGuests(ctx, b.Guests, notify.Invited, receipt.Booking)
 	}
 	return receipt, err
 }
@@ -99,7 +103,9 @@ func (r *Service) Book(ctx context.Context, c caller.Caller, request api.BookReq
 func newBooking(
 	ctx context.Context, s *state.State, c caller.Caller, request api.BookRequest,
 ) (b booking.Booking, err error) {
-	b = booking.Booking{UID: c.UID, Note: request.Note, Maintenance: request.Maintenance, Run: request.Run}
+	b = booking.Booking{
+		UID: c.UID, Note: request.Note, Maintenance: request.Maintenance, Run: request.Run, Name: request.Name,
+	}
 	switch {
 	case c.UID != 0 && (request.User != "" || request.Maintenance):
 		return b, errors.New("only root may book for others or for maintenance; use sudo")
@@ -123,7 +129,8 @@ func newBooking(
 		return b, err
 	}
 	b.Rolling = request.Run && request.Seconds == 0 && request.Until.IsZero()
-	if request.Run || request.Wait {
+	guests, err := lookUpGuests(ctx, request.With)
+	if err = cmp.Or(err, b.Invite(guests)); err == nil && (request.Run || request.Wait) && !request.Detach {
 		b.Process, err = c.ID()
 	}
 	return b, err
@@ -209,6 +216,12 @@ func (r *Service) Release(ctx context.Context, c caller.Caller, request api.Rele
 	cards, err := s.Inventory.Pick(request.GPUs)
 	if err := cmp.Or(s.CheckCalendar(), err); err != nil {
 		return api.Receipt{}, err
+	}
+	if s.Calendar.Batch(request.ID) != nil && cards == nil {
+		request.ID, request.Names = 0, append(request.Names, request.ID.String())
+	}
+	if request.All || request.Names != nil {
+		return r.releaseSeveral(ctx, c, request)
 	}
 	receipt, s, err := r.amend(ctx, c.UID, func(calendar *booking.Calendar, g booking.Ground) (booking.Booking, error) {
 		b, err := calendar.Meant(request.ID, c.UID, state.NamesOf(cards))

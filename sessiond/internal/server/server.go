@@ -103,6 +103,7 @@ func (s *service) GetPolicy(sender dbus.Sender) (text string, busErr *dbus.Error
 	busErr = s.handle(sender, anyone, func(context.Context, caller.Caller) (err error) {
 		v := s.Engine.Snapshot()
 		text, err = v.Policy.TOML()
+		text = withoutLaterDefaults(text)
 		if v.NoPolicy {
 			text = "# The policy file has an error. " + v.AfterBadPolicy() + "\n" + text
 		}
@@ -162,6 +163,18 @@ func (s *service) Release(
 	sender dbus.Sender, request api.Document[api.ReleaseRequest],
 ) (api.Document[api.Receipt], *dbus.Error) {
 	return serveRequest(s, sender, request, s.Requests.Release)
+}
+
+func (s *service) Submit(
+	sender dbus.Sender, request api.Document[api.SubmitRequest],
+) (api.Document[api.Receipt], *dbus.Error) {
+	return serveRequest(s, sender, request, s.Requests.Submit)
+}
+
+func (s *service) Share(
+	sender dbus.Sender, request api.Document[api.ShareRequest],
+) (api.Document[api.Receipt], *dbus.Error) {
+	return serveRequest(s, sender, request, s.Requests.Share)
 }
 
 func (s *service) GetBooking(sender dbus.Sender, id api.BookingID) (api.Document[api.Receipt], *dbus.Error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
@@ -58,7 +59,7 @@ func (s *State) Judge() []holders.Verdict { return holders.Judge(s.Holders.Holde
 // Uses reports whether a booking's user, or a container that may be theirs, held one of its GPUs.
 func (h Holders) Uses(b booking.Booking) bool {
 	return slices.ContainsFunc(h.Verdicts, func(v holders.Verdict) bool {
-		return v.Card.In(b.GPUs) && (v.UID == b.UID && v.Standing != api.Service || v.Standing == api.Container)
+		return v.Card.In(b.GPUs) && (b.Admits(v.UID) && v.Standing != api.Service || v.Standing == api.Container)
 	})
 }
 
@@ -69,6 +70,7 @@ const unknownUser = ^api.UID(0)
 func (s *State) Ground(ended func(process.ID) bool) booking.Ground {
 	g := booking.Ground{
 		Now: s.Now, GPUs: NamesOf(s.Bookable()), Ended: ended, WarnBefore: s.Policy.Booking.WarnBefore,
+		FIFO: s.Policy.Booking.Queue == policy.FIFO,
 	}
 	if !s.Policy.Enforce { // anyone may hold anything
 		return g

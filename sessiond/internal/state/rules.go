@@ -23,7 +23,7 @@ func (s *State) grants() (grants []grant) {
 		if b.State == api.Active {
 			grants = append(grants, grant{b, slices.DeleteFunc(s.CardsOf(b.GPUs), func(card gpu.Card) bool {
 				first, _ := current.On(booking.GPUOf(card.GPU))
-				return first.ID != b.ID
+				return first.ID != b.ID && !b.Nested
 			})})
 		}
 	}
@@ -33,7 +33,7 @@ func (s *State) grants() (grants []grant) {
 // Granted returns the cards that a user has booked.
 func (s *State) Granted(uid api.UID) (cards []gpu.Card) {
 	for _, g := range s.grants() {
-		if g.UID == uid {
+		if g.Admits(uid) && !g.Nested {
 			cards = append(cards, g.cards...)
 		}
 	}
@@ -88,8 +88,10 @@ func (s *State) Rules() Rules {
 		booked: map[api.UID]gate.Rule{}, runs: map[api.UID]map[api.BookingID]gate.Rule{},
 	}
 	for _, g := range s.grants() {
-		if r.runs[g.UID] == nil {
-			r.booked[g.UID], r.runs[g.UID] = granting(s.Allowed(g.UID, false)), map[api.BookingID]gate.Rule{}
+		for _, uid := range g.Users() {
+			if r.runs[uid] == nil {
+				r.booked[uid], r.runs[uid] = granting(s.Allowed(uid, false)), map[api.BookingID]gate.Rule{}
+			}
 		}
 		if g.Run {
 			r.runs[g.UID][g.ID] = granting(g.cards)
@@ -121,7 +123,13 @@ func (s *State) ConfinedUnits() []string {
 func (s *State) Fallback() api.Fallback {
 	fallback := s.Policy.Fallback(s.Mode)
 	for _, g := range s.grants() {
+		if g.Nested {
+			continue
+		}
 		granted := api.Grant{UID: g.UID, Devices: gpu.NodesOf(g.cards), Until: g.End}
+		for _, guest := range g.Guests {
+			fallback.Grants = append(fallback.Grants, api.Grant{UID: guest.UID, Devices: granted.Devices, Until: g.End})
+		}
 		if g.Want.Exclusive && s.Policy.Booking.ExclusiveBlocksLogins {
 			granted.Bars = policy.HasMachine(g.Booking)
 		}

@@ -82,10 +82,7 @@ func (s *State) InForce() booking.Calendar {
 }
 
 // Current is InForce with only the bookings that have begun. Those are few, however long the queue.
-func (s *State) Current() booking.Calendar {
-	c := s.InForce()
-	return booking.Calendar{Bookings: c.Select(booking.Booking.Begun), Leftovers: c.Leftovers}
-}
+func (s *State) Current() booking.Calendar { return s.InForce().Current() }
 
 // Active returns the bookings that open GPUs now.
 func (s *State) Active() []booking.Booking {
