@@ -47,8 +47,8 @@ func TestContainersFollowTheirUsersBookings(t *testing.T) {
 	alice.startContainer("", "older", "")
 	wantText(t, root(t).run("sessiond enable; sessiond doctor || true"),
 		"note: Docker is installed", "fix: sudo sessiond enable --docker")
-	wantText(t, root(t).run("%s", example(t, "docs/containers.md", "Docker", "sh")),
-		"1 of the running containers have no")
+	recipe := strings.TrimPrefix(example(t, "docs/containers.md", "Docker", "sh"), "sudo ")
+	wantText(t, root(t).run("%s", recipe), "1 of the running containers have no")
 	wantContainerOpens(t, "older", allNodes)
 	wantText(t, root(t).run("%s", whyContainer("older")), "has no owner")
 
@@ -78,6 +78,8 @@ func TestContainersFollowTheirUsersBookings(t *testing.T) {
 	bob.fails(1, "docker create --gpus device=1 lab true", "GPU 1 is not yours", "sessiond book")
 	if _, err := root(t).Run("docker run --rm --privileged lab true"); err == nil {
 		wantOpened(t, alice.run("docker run --rm --privileged -v /dev:/dev lab try-open"), gpuNodes(1, 3))
+	} else {
+		t.Log("this Docker cannot start a privileged container in a box")
 	}
 	// The user's rule must not replace Docker's own, which is narrower.
 	alice.run("docker run -d --name narrow --network none -v /dev:/dev lab sleep 1h; sessiond release --gpu-ids 3")
