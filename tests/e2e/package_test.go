@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -82,7 +83,12 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	install := admin.start(true, "set -e\n%s", steps)
 	install.prints("Exempt you, admin?")
 	install.types("n\n")
-	install.prints("This was a dry run")
+	eventually(t, func() error { // the dry run's sudo would swallow an answer that came sooner
+		if strings.Count(install.Printed(), "Exempt you, admin?") < 2 {
+			return errors.New("it has not asked again:\n" + install.Printed())
+		}
+		return nil
+	})
 	install.types("y\n")
 	install.exits(0)
 	wantText(t, install.Printed(), `+ mode = "booking"`, `+ users = ["admin"]`, "+ session required pam_sessiond.so",
