@@ -162,9 +162,10 @@ gpu-test: $(if $(PACK),,gpu-pack)
 	rm -rf $(BUILD)/gpu-test && mkdir -p $(BUILD) && tar -C $(BUILD) --numeric-owner -xf '$(or $(PACK),$(DIST)/gpu-test.tar.xz)'
 	$(BUILD)/gpu-test/run
 
+NOT_PACKED := var/cache/apt var/lib/apt usr/share/man usr/share/perl perl libperl* gconv
 gpu-pack: lab-deps
 	rm -rf $(BUILD)/gpu-test && mkdir -p $(BUILD)/gpu-test '$(DIST)'
 	go run ./tests/gpupack $(BUILD)/gpu-test
 	go test -c -trimpath -ldflags=-s -o $(BUILD)/gpu-test/e2e ./tests/e2e
 	install tests/gpupack/run $(BUILD)/gpu-test
-	tar -C $(BUILD) --numeric-owner --exclude=usr/share/man --exclude=usr/share/perl --exclude=gconv -caf '$(DIST)/gpu-test.tar.xz' gpu-test
+	tar -C $(BUILD) --numeric-owner $(NOT_PACKED:%=--exclude='%') -caf '$(DIST)/gpu-test.tar.xz' gpu-test

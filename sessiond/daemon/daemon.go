@@ -23,6 +23,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logins"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logs"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/notify"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/nss"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/probe"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/report"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/requests"
@@ -40,6 +41,7 @@ func Run(ctx context.Context) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the daemon runs as root, from sessiond.service; set it up with: sudo sessiond enable")
 	}
+	nss.System.ListGroupsInChildren()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 

@@ -127,3 +127,20 @@ func TestClockThatIsWrongForAMomentLosesNothing(t *testing.T) {
 	wantEqual(t, "its start", after.Start.Unix(), before.Start.Unix())
 	alice.opens(gpuNodes(0))
 }
+
+// A reload looks all users up at once. extrausers, like other modules without initgroups, reads its file from one
+// position for the whole process, so lookups in threads would miss groups or crash.
+func TestUsersWhoAreLookedUpTogetherKeepTheirGroups(t *testing.T) {
+	inLab(t)
+	root(t).run(`{ seq -f 'filler%%g:x:6000:' 20000; cat %s; } >/root/group && cp /root/group %[1]s`, groupsFile)
+	setPolicy(t, "exempt.groups = ['directory-admins']")
+	for _, user := range []string{"alice", "bob", "carol", "admin"} {
+		login(t, user)
+	}
+	dana, daemon := login(t, "dana"), mainPID(t, "sessiond")
+	for range 10 {
+		root(t).run("sessiond policy reload")
+		dana.opens(allNodes)
+	}
+	wantEqual(t, "the daemon's process", mainPID(t, "sessiond"), daemon)
+}

@@ -42,7 +42,7 @@ func TestMainJobUnderSELinux(t *testing.T) {
 	})
 
 	// Without the policy module real logins fail, and so must the trial.
-	root(t).run("semodule -r sessiond && restorecon -R /var/lib/sessiond")
+	root(t).run("semodule -r sessiond")
 	login(t, "carol").isRefused()
 	root(t).fails(1, "sessiond doctor", "a trial login as nobody", "SELinux lacks this version's policy module")
 	root(t).run("sessiond enable")

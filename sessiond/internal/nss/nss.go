@@ -7,9 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"os/user"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/slow"
@@ -47,6 +49,18 @@ const maxThreads = 64
 var System = &Directory{
 	userByID: user.LookupId, userByName: user.Lookup, groupByName: user.LookupGroup, groupsOf: (*user.User).GroupIds,
 	pool: slow.NewPool(maxThreads),
+}
+
+// ListGroupsInChildren is for a process that looks several users up at once, and must come before the first lookup.
+// For a module that has no initgroups, such as extrausers, glibc steps through the whole group file by one position
+// that all threads share. They then miss groups, or crash. A lock would let one slow user hold up the others.
+func (d *Directory) ListGroupsInChildren() {
+	d.groupsOf = func(account *user.User) ([]string, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		numbers, err := exec.CommandContext(ctx, "id", "-G", "--", account.Username).Output()
+		return strings.Fields(string(numbers)), err
+	}
 }
 
 // ask makes one lookup. what tells it from all others, and names it in errors.

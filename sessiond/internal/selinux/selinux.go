@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,20 +60,25 @@ func Load(ctx context.Context) error {
 	if err := durable.Replace(moduleFile, []byte(etc.SELinuxModule), 0o644); err != nil {
 		return err
 	}
-	return run(ctx, "restorecon", "-R", api.StateDir)
+	return relabel(ctx)
 }
 
 // Remove undoes Load, if that was done.
 func Remove(ctx context.Context) error {
-	if os.Remove(moduleFile) != nil || !Enabled() {
+	if err := os.Remove(moduleFile); errors.Is(err, fs.ErrNotExist) || !Enabled() {
 		return nil
 	}
-	return errors.Join(run(ctx, "semodule", "--remove", "sessiond"), run(ctx, "restorecon", "-R", api.StateDir))
+	return errors.Join(run(ctx, "semodule", "--remove", "sessiond"), relabel(ctx))
+}
+
+// relabel leaves out the probe nodes: restorecon may not change their labels, and no answer depends on those.
+func relabel(ctx context.Context) error {
+	return run(ctx, "find", api.StateDir, "!", "-type", "c", "-exec", "restorecon", "{}", "+")
 }
 
 func run(ctx context.Context, name string, args ...string) error {
 	if out, err := exec.CommandContext(ctx, name, args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("SELinux's %s, from policycoreutils, failed: %w: %s", name, err, out)
+		return fmt.Errorf("setting up SELinux, which takes policycoreutils: %s: %w: %s", name, err, out)
 	}
 	return nil
 }
