@@ -112,3 +112,16 @@ func BenchmarkReleaseBeforeAQueue(b *testing.B) {
 		})
 	}
 }
+
+// A user's first request goes ahead of all the others' further ones, which must then be placed anew.
+func BenchmarkJoinAQueue(b *testing.B) {
+	m := queued(b, 2000, Limits{})
+	for b.Loop() {
+		c := m.Clone()
+		c.Plan(m.Ground, false)
+		_, err := c.Book(request(9999, 2, hours(2)), true, m.Ground)
+		if c.Plan(m.Ground, false); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

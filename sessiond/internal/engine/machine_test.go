@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,7 @@ type machine struct {
 	parties  map[int]party // by GPU
 	commands map[api.BookingID]*command
 	starts   map[api.BookingID]int
+	scope    string // of every process, if not a login's
 	loads    map[string]api.Load
 
 	journal []string
@@ -324,7 +326,7 @@ func (d daemon) Scan(context.Context, *state.State) (scan state.Scan, err error)
 		for id, p := range d.processes {
 			scan.Holders = append(scan.Holders, holders.Process{
 				ID: id, UID: p.uid, Devices: []api.Device{cards().Cards[p.gpu].Device},
-				Place: process.Place{Unit: "/user.slice/" + process.SliceOf(p.uid) + "/session-1.scope"},
+				Place: process.Place{Unit: "/user.slice/" + process.SliceOf(p.uid) + "/" + cmp.Or(d.scope, "session-1.scope")},
 			})
 			if !d.faults[directoryDown] && !d.faults[lookupsFail] && d.slow[p.uid] == 0 {
 				scan.Accounts[p.uid] = holders.Account{Exempt: p.uid == admin, Known: true}
@@ -383,6 +385,9 @@ func (d daemon) Ended(id process.ID) (ended bool) {
 func (daemon) Exiting(process.ID) bool { return false }
 
 func (d daemon) Send(n notify.Notice, _ []string) {
+	if n.Runs != nil {
+		n.Message += fmt.Sprint(" To runs ", n.Runs)
+	}
 	d.locked(func() { d.journal = append(d.journal, n.Message) })
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -210,6 +211,31 @@ func TestWarningAdvisesOnlyAnExtensionThatWouldWork(t *testing.T) {
 		time.Sleep(50 * time.Minute)
 		if len(m.logged("ends in 15m")) != 2 || len(m.logged("extend")) != 1 || len(m.logged("2 --by 20m")) != 1 {
 			t.Errorf("got %q", m.logged("ends in"))
+		}
+	})
+}
+
+func TestGuestOverrunsAfterUnshareAndTheirRunHearsWhy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, 1)
+		m.locked(func() { m.scope = "sessiond-run-7-ABCDEF.scope" })
+		b, err := m.book(ann, booking.Want{Count: 1, Length: when.Duration(time.Hour)}, false)
+		err = errors.Join(err, m.amend(ann, func(c *booking.Calendar, _ booking.Ground) error {
+			return c.Get(b.ID).Invite([]booking.Guest{{UID: bo, User: "bo"}})
+		}))
+		time.Sleep(time.Second)
+		_, opened := m.hold(holder{uid: bo})
+		time.Sleep(time.Minute)
+		spared := len(m.logged("SIGTERM")) == 0
+		err = errors.Join(err, m.amend(ann, func(c *booking.Calendar, g booking.Ground) error {
+			_, err := c.Unshare(b.ID, []string{"bo"}, g.Now)
+			return err
+		}))
+		time.Sleep(time.Minute)
+		told := strings.Join(m.logged("To runs [7]"), "\n")
+		if err != nil || !opened || !spared || !strings.Contains(told, "shared GPU 0 only until") ||
+			!strings.Contains(told, "was sent SIGTERM") {
+			t.Errorf("%v, opened %v, spared %v, and the run was told: %s", err, opened, spared, told)
 		}
 	})
 }
