@@ -15,7 +15,7 @@ mount -t proc proc proc
 for settings in proc/sys proc/sysrq-trigger proc/irq proc/bus; do
 	[ ! -e $settings ] || mount -o bind,ro $settings $settings
 done
-mkdir -p -m 700 run/box
+mkdir -m 700 run/box
 cat /proc/sys/kernel/random/uuid >run/box/boot_id
 mount -o bind,ro run/box/boot_id proc/sys/kernel/random/boot_id
 # Before version 254, systemd gives a sandboxed service a new /proc, without what is mounted over this one.
