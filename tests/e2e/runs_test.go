@@ -150,3 +150,22 @@ func TestBookingWithoutLoadIsGivenBack(t *testing.T) {
 	wantText(t, alice.run("sessiond report --csv")+"\n", "bob,1,0.00,0.00\n", "carol,1,0.00,\n")
 	wantEqual(t, "bookings", len(decode[api.Bookings](t, alice.run("sessiond bookings --json")).Bookings), 2)
 }
+
+func TestRunHearsWhyItIsSignalledAndAGuestOverrunsAfterUnshare(t *testing.T) {
+	inGuest(t)
+	takeBookings(t, quickStrays)
+	alice, bob := login(t, "alice"), login(t, "bob")
+	alice.run("sessiond book --gpu-ids 0 --with bob")
+	run := bob.start(false, "exec sessiond run --gpu-ids 0 -- hold %s", node(0))
+	run.prints("uses GPU 0")
+	pid := bob.await("pgrep -x hold")
+	awaitHolder(t, pid, func(h api.Holder) bool { return h.Standing == api.Owner })
+
+	writeFile(t, "/usr/local/bin/nvidia-smi",
+		"#!/bin/sh\ncase $1 in *apps*) echo 00000000:00:10.0, "+pid+", 40960;; esac")
+	root(t).await("chmod +x /usr/local/bin/nvidia-smi && sessiond status | grep -F 'hold (bob), 40.0G'")
+
+	alice.run("sessiond unshare bob")
+	run.prints("alice shared GPU 0 only until", "it was sent SIGTERM")
+	awaitEnded(t, pid)
+}
