@@ -90,10 +90,14 @@ type Snapshot string
 
 // Save remembers a guest's state, for Restore.
 func (m *Machine) Save(ctx context.Context, name Snapshot) error {
+	// A restored guest's clock jumps to the present, and systemd would take each service with a watchdog for hung.
+	if _, err := m.root.Run("systemctl service-watchdogs no"); err != nil {
+		return err
+	}
 	return m.snapshot(ctx, "savevm "+string(name))
 }
 
-// Restore puts a guest back as Save found it, its clock too. That is much quicker than a boot.
+// Restore puts a guest back as Save found it. That is much quicker than a boot.
 func (m *Machine) Restore(ctx context.Context, name Snapshot) error {
 	return m.snapshot(ctx, "loadvm "+string(name))
 }
@@ -105,9 +109,11 @@ func (m *Machine) snapshot(ctx context.Context, command string) (err error) {
 		return err
 	}
 	root, err := m.Login(ctx, "root", PublicKey)
-	if err == nil {
-		m.root = root
+	if err != nil {
+		return err
 	}
+	m.root = root
+	_, err = root.Run("systemctl service-watchdogs yes")
 	return err
 }
 
