@@ -121,7 +121,7 @@ test-e2e: test-deps
 	$(E2E)
 
 # Debian 11's Slurm is too old for the product.
-WITHOUT_SLURM := BookingReaches|RunGives|BusyGPUs|ReloadReaches|ConfineUnits|UnmanagedGPU|FloorHolds|BookingThatRan|LeavesNoTrace
+WITHOUT_SLURM := BookingReaches|RunGives|BusyGPUs|ReloadReaches|ConfineUnits|UnmanagedGPU|FloorHolds|BookingThatRan|LeavesNoTrace|FullRun
 test-matrix: test-deps
 	$(E2E)
 	LAB_CGROUP=v1 $(E2E)

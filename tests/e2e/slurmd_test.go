@@ -50,7 +50,9 @@ func withOptions(options string) string { return `Environment="SLURMD_OPTIONS=` 
 // start starts a new cluster, whose node is given some of its 4 GPUs.
 func (w way) start(t *testing.T, gres string) {
 	t.Helper()
-	hardware := root(t).run(`slurmd -C 2>/dev/null | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*'`)
+	// Slurm 24.11 crashes if it looks for GPUs and finds the stand-ins.
+	const describe = `unshare --mount sh -c 'mount -t tmpfs none /proc/driver; slurmd -C'`
+	hardware := root(t).run(describe + ` 2>/dev/null | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*'`)
 	fill := strings.NewReplacer("GRES", "Gres="+gres, "HARDWARE", hardware).Replace
 	root(t).await(`systemctl stop slurmd slurmctld; ! pkill -x slurmd`)
 	root(t).run("rm -rf /var/spool/slurmctld/* /opt/slurm/spool/*")
