@@ -93,6 +93,7 @@ func wantKeptOut(t *testing.T, j job, reason string) {
 }
 
 func TestEachWayToStartSlurmd(t *testing.T) {
+	t.Parallel() // each subtest has a machine of its own
 	for name, w := range map[string]way{
 		"SLURM_CONF":    {nodes: listedNode, service: byVariable},
 		"-f":            {nodes: listedNode, service: withOptions("-f " + siteConf), decoy: true},
