@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logs"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/nss"
 )
 
 // Command is the subcommand that has the front's own under it.
@@ -54,6 +55,7 @@ func Serve(ctx context.Context) error {
 		return fmt.Errorf("the front runs from %s; set it up with: sudo sessiond enable --docker", SocketUnit)
 	}
 	_ = os.Stdin.Close() // the listener has a copy
+	nss.System.ListGroupsInChildren()
 	docker := dialDockerd(dockerSocket)
 	return serve(ctx, listener, docker.transport, placer{docker}.place)
 }
