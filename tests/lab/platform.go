@@ -25,10 +25,13 @@ type Platform struct {
 // Layer is a program that few tests need, installed over the tree.
 type Layer string
 
-// Docker has dockerd and compose, and JupyterHub the hub with its proxy and a notebook server.
+// Docker has dockerd and compose, JupyterHub the hub with its proxy and a notebook server, Ansible has ansible-core,
+// and Prometheus has promtool.
 const (
 	Docker     Layer = "docker"
 	JupyterHub Layer = "jupyterhub"
+	Ansible    Layer = "ansible"
+	Prometheus Layer = "prometheus"
 )
 
 // PlatformFromEnv reads LAB_SUITE, LAB_CGROUP, LAB_BUS, LAB_HIDEPID, LAB_SELINUX, LAB_DRIVER and LAB_BACKEND.

@@ -2,13 +2,15 @@
 # Builds a layer in DIR/root, as root: the files that installing one more program adds to the tree in TREE/root.
 set -eu
 
-usage="usage: build.sh DIR TREE docker|jupyterhub"
+usage="usage: build.sh DIR TREE docker|jupyterhub|ansible|prometheus"
 out=${1:?$usage} tree=${2:?$usage} layer=${3:?$usage}
 [ "${4-}" = unshared ] || exec unshare --mount --pid --fork sh "$0" "$out" "$tree" "$layer" unshared
 
 case $layer in
 docker) packages="docker.io docker-compose busybox-static" ;;
 jupyterhub) packages="jupyterhub python3-jupyter-server python3-websocket" ;;
+ansible) packages="ansible-core python3-apt" ;;
+prometheus) packages=prometheus ;;
 esac
 
 cd "$out"
@@ -42,4 +44,6 @@ if [ "$layer" = docker ]; then
 		chroot merged usermod -aG docker $user
 	done
 fi
+# The tests want only its promtool.
+rm -f merged/etc/systemd/system/*.wants/prometheus.service
 cp -a changes/upper root
