@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -16,6 +17,12 @@ func prefixFloor(prefix string) string {
 // LayPrefixFloor is LayFloor for the slices whose names start with a prefix, which ends in a dash.
 func LayPrefixFloor(prefix string) error {
 	return writeDropIn(prefixFloor(prefix), floorText(prefix+".slice", floor, false))
+}
+
+// PrefixFloorIsCurrent reports whether LayPrefixFloor would change nothing.
+func PrefixFloorIsCurrent(prefix string) bool {
+	written, _ := os.ReadFile(prefixFloor(prefix)) // a missing file differs too
+	return bytes.Equal(written, floorText(prefix+".slice", floor, false))
 }
 
 // RemovePrefixFloor undoes LayPrefixFloor.

@@ -17,7 +17,10 @@ const (
 
 var hostlistItem = regexp.MustCompile(`(?:[^,\s\[]|\[[^\]]*\]?)+`)
 
-// expand lists the names in a host list such as "gpu[01-04,7],login". gres.conf names files the same way.
+// ExpandHosts lists the names in a host list such as "gpu[01-04,7],login".
+func ExpandHosts(list string) ([]string, error) { return expand(list) }
+
+// expand is also for the files in gres.conf, which are named the same way.
 func expand(list string) ([]string, error) {
 	var names []string
 	for _, item := range hostlistItem.FindAllString(list, -1) {

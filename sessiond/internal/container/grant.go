@@ -22,6 +22,9 @@ const grantsDir = "/run/sessiond/containers"
 // LayFloor makes jobs' slices start with the GPUs closed, after systemd's next reload. Users' floor covers runs'.
 func LayFloor() error { return gate.LayPrefixFloor(jobPrefix) }
 
+// FloorIsCurrent reports whether LayFloor would change nothing.
+func FloorIsCurrent() bool { return gate.PrefixFloorIsCurrent(jobPrefix) }
+
 // Grant gives the slice of a job or a run a rule, for as long as a cgroup has processes.
 func (o Origin) Grant(ctx context.Context, g *gate.Gate, rule gate.Rule, cgroup string) error {
 	if err := os.MkdirAll(grantsDir, 0o755); err != nil {
