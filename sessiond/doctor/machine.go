@@ -43,9 +43,10 @@ func Examine(ctx context.Context, user string) Report {
 	if m.systemd, m.systemdErr = gate.ConnectSystemd(ctx); m.systemdErr == nil {
 		defer m.systemd.Close()
 	}
+	status, statusErr := askDaemon(ctx)
 	checks := []check{
-		{"policy", "the policy is valid, and enforced", func() []Finding { return m.checkPolicy(policyErr) }},
-		{"daemon", "the daemon is running, and has no problem", func() []Finding { return checkDaemon(ctx) }},
+		{"policy", "the policy is valid, and enforced", func() []Finding { return m.checkPolicy(policyErr, status) }},
+		{"daemon", "the daemon is running, and has no problem", func() []Finding { return checkDaemon(status, statusErr) }},
 		{"gate", fmt.Sprintf("a trial login as %s opened none of the %d managed GPUs", user, len(m.inventory.Select(true))), func() []Finding { return m.checkGate(ctx, user) }},
 		usePAM(m.root),
 		{"pam-stack", "every login runs the module, and root gets past it", func() []Finding { return checkStacks(m.root, m.policy.Enforce) }},
@@ -106,7 +107,7 @@ func ExternSteps(ctx context.Context, p policy.Policy) Report {
 	return run(slices.DeleteFunc(checks, func(c check) bool { return c.name != "slurm-contain" }))
 }
 
-func (m machine) checkPolicy(loadErr error) (findings []Finding) {
+func (m machine) checkPolicy(loadErr error, status api.Status) (findings []Finding) {
 	at := api.Source{File: policy.File}
 	if loadErr != nil {
 		return found(Fail, at, "mend it, and run: sudo sessiond policy reload", "%v", loadErr)
@@ -114,26 +115,35 @@ func (m machine) checkPolicy(loadErr error) (findings []Finding) {
 	if !m.policy.Enforce {
 		findings = found(Warn, at, "sudo sessiond enable --audit=false", "enforce = false, so nothing is closed")
 	}
+	if slices.Contains(status.Problems, policy.NotReloaded) {
+		findings = append(findings, found(Fail, at, "sudo sessiond policy reload",
+			"the file has been changed, but the daemon still uses the earlier policy")...)
+	}
 	for _, name := range m.policy.Unknown() {
 		findings = append(findings, found(Warn, at, "mend the name, or remove it", "%s", name)...)
 	}
 	return findings
 }
 
-func checkDaemon(ctx context.Context) (findings []Finding) {
+func askDaemon(ctx context.Context) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience/4)
 	defer cancel()
-	var status api.Status
 	client, err := api.Dial(ctx)
-	if err == nil {
-		defer client.Close()
-		status, err = client.GetStatus(ctx)
+	if err != nil {
+		return api.Status{}, err
 	}
+	defer client.Close()
+	return client.GetStatus(ctx)
+}
+
+func checkDaemon(status api.Status, err error) (findings []Finding) {
 	if err != nil {
 		return found(Fail, api.Source{}, "sudo sessiond enable; if that fails, see: journalctl -u sessiond", "%v", err)
 	}
 	for _, problem := range status.Problems {
-		findings = append(findings, found(Fail, api.Source{}, "see: journalctl -u sessiond", "%s", problem)...)
+		if problem != policy.NotReloaded { // checkPolicy reports that
+			findings = append(findings, found(Fail, api.Source{}, "see: journalctl -u sessiond", "%s", problem)...)
+		}
 	}
 	for _, g := range status.GPUs {
 		if g.State == api.GPUStuck {

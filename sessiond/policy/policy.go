@@ -16,6 +16,10 @@ import (
 // File is where the policy is kept.
 const File = "/etc/sessiond/policy.toml"
 
+// NotReloaded is the daemon's problem while the file says something else than the policy in force.
+const NotReloaded = File + " has been changed, but the daemon still uses the earlier policy. " +
+	"To apply the change: sudo sessiond policy reload"
+
 // Mode is the authority that hands out a node's GPUs.
 type Mode string
 
@@ -147,6 +151,9 @@ func (p Policy) TOML() (string, error) {
 	text, err := toml.Marshal(p)
 	return string(text), err
 }
+
+// Equal reports whether two policies give every key the same value.
+func (p Policy) Equal(other Policy) bool { return api.Encode(p) == api.Encode(other) }
 
 // Unknown describes each user and group that NSS does not know.
 func (p Policy) Unknown() []string {

@@ -83,3 +83,22 @@ func TestUnmanagedGPUIsOpenToAll(t *testing.T) {
 	changePolicy(t, "gpus.allow_control = true")
 	alice.opens([]string{"/dev/nvidiactl"})
 }
+
+func TestPolicyThatIsEditedAndNotReloadedIsReported(t *testing.T) {
+	inLab(t)
+	alice := login(t, "alice")
+	root(t).run("cp %s /root/good && echo '# a comment' >>%[1]s && sessiond status", policyFile)
+	for _, c := range []struct{ edit, told string }{
+		{"echo 'grace = \"9m\"' >>", "sudo sessiond policy reload"},
+		{"rm", "has been changed"},
+		{"echo '[' >>", "The policy in force is unchanged"},
+	} {
+		root(t).run("%s %s", c.edit, policyFile)
+		alice.fails(1, "sessiond status", policyFile, c.told)
+		alice.fails(1, "sessiond doctor", "fail  policy:")
+		alice.run("sessiond metrics | grep '^sessiond_problems [1-9]'")
+		root(t).run("cp /root/good %s && sessiond status", policyFile)
+	}
+	changePolicy(t, "strays.grace = '9m'")
+	alice.run("sessiond status && sessiond doctor")
+}

@@ -115,11 +115,6 @@ func (e *Engine) SetConfig(ctx context.Context, config state.Config) error {
 	return err
 }
 
-// SetPolicyErr notes why the policy file was turned down. It changes no rule.
-func (e *Engine) SetPolicyErr(ctx context.Context, err error) error {
-	return e.do(ctx, func(l *loop) { l.state.PolicyErr = err })
-}
-
 // SetDevices puts an inventory in force, and sends every rule again: systemd resolves drivers' names only then.
 func (e *Engine) SetDevices(ctx context.Context, devices state.Devices) error {
 	return e.do(ctx, func(l *loop) { l.setDevices(devices) })

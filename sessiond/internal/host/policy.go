@@ -2,13 +2,17 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/engine"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/slow"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 )
@@ -25,11 +29,12 @@ var logLevels = map[policy.LogLevel]slog.Level{
 
 // First is the policy to start with. If the file is bad, that is one which keeps the GPUs closed.
 func (f *PolicyFile) First() (config state.Config) {
-	if config.Policy, config.PolicyErr = policy.Load(policy.File); config.PolicyErr != nil {
+	var err error
+	if config.Policy, err = policy.Load(policy.File); err != nil {
 		last, _ := api.ReadFallback(api.FallbackFile) // without one, only root is exempt
 		config.Policy, config.NoPolicy = policy.Closed(last), true
 		config.Policy.Login.ConfineUnits = gate.ConfinedUnits()
-		slog.Error(fmt.Sprintf("%v\n%s", config.PolicyErr, config.AfterBadPolicy()))
+		slog.Error(fmt.Sprintf("%v\n%s", err, config.AfterBadPolicy()))
 	}
 	config.Mode = config.Policy.Authority()
 	f.LogLevel.Set(logLevels[config.Policy.LogLevel])
@@ -42,7 +47,6 @@ func (f *PolicyFile) Reload(ctx context.Context, e *engine.Engine, drivers *Driv
 	defer f.mu.Unlock()
 	loaded, err := policy.Load(policy.File)
 	if err != nil {
-		_ = e.SetPolicyErr(ctx, err) // fails only when ctx ends
 		err = fmt.Errorf("%w\n%s", err, e.Snapshot().AfterBadPolicy())
 		slog.Error(err.Error())
 		return err
@@ -54,5 +58,24 @@ func (f *PolicyFile) Reload(ctx context.Context, e *engine.Engine, drivers *Driv
 	}
 	drivers.Refresh(ctx, e, false) // the new policy may call for nvidia-uvm
 	slog.Info("reloaded " + policy.File)
+	return nil
+}
+
+// policyReads keeps a policy file on a dead file server from costing more than one thread.
+var policyReads = slow.NewPool(1)
+
+// PolicyProblems says why the policy in force is not the one in the file. Comments and layout do not count.
+func PolicyProblems(config state.Config) []string {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	written, err := slow.Do(ctx, policyReads, "", func() (policy.Policy, error) { return policy.Load(policy.File) })
+	switch {
+	case errors.Is(err, slow.ErrNoAnswer):
+		return []string{fmt.Sprintf("%s cannot be read: %v", policy.File, err)}
+	case err != nil:
+		return append(strings.Split(err.Error(), "\n"), config.AfterBadPolicy())
+	case config.NoPolicy || !written.Equal(config.Policy):
+		return []string{policy.NotReloaded}
+	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -159,10 +158,7 @@ func gpuStatus(
 }
 
 func problems(s *state.Snapshot) []string {
-	problems := []string{}
-	if s.PolicyErr != nil {
-		problems = append(strings.Split(s.PolicyErr.Error(), "\n"), s.AfterBadPolicy())
-	}
+	problems := append([]string{}, host.PolicyProblems(s.Config)...)
 	if s.Policy.Enforce && !gate.FloorIsLaid() {
 		problems = append(problems, "the floor is missing; sessiond lays it again within seconds, if it can")
 	}

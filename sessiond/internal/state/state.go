@@ -15,10 +15,9 @@ import (
 
 // Config is the policy in force.
 type Config struct {
-	Policy    policy.Policy
-	Mode      policy.Mode // never auto
-	NoPolicy  bool        // the daemon has not seen a good file, and runs on policy.Closed
-	PolicyErr error       // why the file was last turned down
+	Policy   policy.Policy
+	Mode     policy.Mode // never auto
+	NoPolicy bool        // the daemon has not seen a good file, and runs on policy.Closed
 }
 
 // Devices is what the drivers have said.
@@ -56,7 +55,7 @@ type Snapshot struct {
 // AfterBadPolicy says what holds while the policy file has an error.
 func (c Config) AfterBadPolicy() string {
 	if c.NoPolicy {
-		return "The GPUs stay closed to new claims until the file is mended and reloaded."
+		return "The GPUs stay closed to new claims until the file is fixed and reloaded."
 	}
 	return "The policy in force is unchanged."
 }
