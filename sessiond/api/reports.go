@@ -9,16 +9,6 @@ import (
 // ReportVersion changes when a report loses a field, or a field changes its meaning.
 const ReportVersion = 1
 
-// GPU is one card.
-type GPU struct {
-	Index   int    `json:"index"` // nvidia-smi's, on the whole machine
-	UUID    string `json:"uuid"`  // empty where the driver does not tell
-	Model   string `json:"model"`
-	Bus     string `json:"bus"`
-	Device  Device `json:"device"`
-	Managed bool   `json:"managed"`
-}
-
 // GPUState is what a GPU is doing, in a word.
 type GPUState string
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
@@ -77,7 +78,7 @@ func reachesGPUs(entry string, rule Rule) bool {
 
 func legacyEntries(nodes []api.Device) (entries []string) {
 	for _, node := range nodes {
-		if node.Minor == anyMinor {
+		if node.Minor == gpu.AnyMinor {
 			entries = append(entries, fmt.Sprintf("c %d:* rwm", node.Major))
 		} else {
 			entries = append(entries, fmt.Sprintf("c %s rwm", node))

@@ -67,48 +67,33 @@ func (r Rule) Equal(other Rule) bool {
 
 // Unrestricted allows every device. An empty list would not do: systemd leaves the old filter attached.
 func Unrestricted(inventory gpu.Inventory) Rule {
-	return Rule{allow: []string{"block-*", "char-*"}, opened: slices.Concat(sharedNodes(inventory), []api.Device{api.Canary}, inventory.Nodes())}
+	_, common := inventory.Common(nil)
+	opened := slices.Concat(common, []api.Device{api.Canary}, inventory.Withheld, gpu.NeededBy(inventory.Cards))
+	return Rule{allow: []string{"block-*", "char-*"}, opened: opened}
 }
 
 // Granting allows the cards, and every device that is not a GPU.
 // With allowControl, /dev/nvidiactl is open even when no card is.
 func Granting(inventory gpu.Inventory, cards []gpu.Card, allowControl bool) Rule {
-	rule := Rule{allow: slices.Clone(floor), opened: slices.Clone(inventory.OtherDRM), closed: []api.Device{api.Canary}}
-	for _, card := range inventory.Cards {
-		if slices.ContainsFunc(cards, func(c gpu.Card) bool { return c.Device == card.Device }) {
-			rule.opened = append(rule.opened, card.Nodes()...)
-		} else {
-			rule.closed = append(rule.closed, card.Nodes()...)
-		}
+	cards = slices.DeleteFunc(slices.Clone(inventory.Cards), func(card gpu.Card) bool {
+		return !slices.ContainsFunc(cards, func(c gpu.Card) bool { return c.Device == card.Device })
+	})
+	needed, rest := inventory.Common(cards)
+	rule := Rule{allow: slices.Clone(floor), opened: slices.Concat(inventory.OtherDRM, gpu.NeededBy(cards), needed)}
+	if allowControl && slices.Contains(rest, gpu.Control) {
+		rule.opened = append(rule.opened, gpu.Control)
 	}
-	for _, node := range sharedNodes(inventory) {
-		if len(cards) > 0 || allowControl && node == gpu.Control {
-			rule.opened = append(rule.opened, node)
-		} else {
-			rule.closed = append(rule.closed, node)
-		}
-	}
+	all := slices.Concat([]api.Device{api.Canary}, gpu.NeededBy(inventory.Cards), inventory.Withheld, rest)
+	rule.closed = slices.DeleteFunc(all, func(node api.Device) bool { return slices.Contains(rule.opened, node) })
 	// By number: "char-nvidiactl" would open all of its major, which is every GPU.
 	for _, node := range rule.opened {
-		if node.Minor == anyMinor {
+		if node.Minor == gpu.AnyMinor {
 			rule.allow = append(rule.allow, fmt.Sprintf("char-%d", node.Major))
 		} else {
 			rule.allow = append(rule.allow, "/dev/char/"+node.String())
 		}
 	}
 	return rule
-}
-
-// anyMinor stands for all of a major.
-const anyMinor = ^uint32(0)
-
-// sharedNodes serve all GPUs, and reach none by themselves.
-func sharedNodes(inventory gpu.Inventory) []api.Device {
-	nodes := []api.Device{gpu.Control, gpu.Modeset}
-	for _, major := range slices.Sorted(maps.Values(inventory.Shared)) {
-		nodes = append(nodes, api.Device{Major: major, Minor: anyMinor})
-	}
-	return nodes
 }
 
 func (r Rule) unrestricted() bool { return len(r.closed) == 0 }

@@ -1,58 +1,59 @@
-// Package gpu finds a machine's NVIDIA GPUs and their device nodes. It opens none of them.
+// Package gpu finds a machine's GPUs and their device nodes. It opens none of them.
 package gpu
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
-// The driver's fixed device numbers.
-var (
-	Control = api.Device{Major: major, Minor: 255}
-	Modeset = api.Device{Major: major, Minor: 254}
-)
-
 // DRMMajor is the major of /dev/dri's nodes.
 const DRMMajor = 226
 
-const (
-	major   = 195
-	gpusDir = "proc/driver/nvidia/gpus"
-)
-
-// Card is a GPU with its DRM nodes.
+// Card is one thing that can be granted, with its nodes: a whole card, or a part of one.
 type Card struct {
 	api.GPU
 	DRM []api.Device
+	Own []api.Device // other nodes that lead to it alone
+	Via []api.Device // nodes that it takes to use it, and that other parts of its card use too
 }
 
-// Nodes are all the devices that lead to this card alone.
-func (c Card) Nodes() []api.Device { return append([]api.Device{c.Device}, c.DRM...) }
+// Nodes are all the devices that lead to this card alone. Whoever has one open holds the card.
+func (c Card) Nodes() []api.Device { return slices.Concat([]api.Device{c.Device}, c.DRM, c.Own) }
 
-// Inventory is the GPUs of a machine, in bus order.
+// Inventory is the GPUs of a machine, in the order of their indexes.
 type Inventory struct {
 	Cards    []Card
-	Shared   map[string]uint32 // the driver's dynamic majors, such as nvidia-uvm's, by name
-	OtherDRM []api.Device      // nodes of graphics devices that are not NVIDIA's
+	Shared   map[string]uint32 // the NVIDIA driver's dynamic majors, such as nvidia-uvm's, by name
+	OtherDRM []api.Device      // nodes of graphics devices that no vendor has claimed
 	// Unread are the GPUs that the driver did not describe. Each has only its address and the index that Cards skips.
 	Unread []api.GPU
+	// Split are the cards that have an index of their own, which Cards skips, but are granted only by their parts.
+	Split []api.GPU
+	// Withheld are nodes that no grant opens.
+	Withheld []api.Device
+}
+
+// nextIndex is the index of the next GPU that is added.
+func (inv Inventory) nextIndex() int { return len(inv.Cards) + len(inv.Unread) + len(inv.Split) }
+
+// claim takes nodes out of OtherDRM, which is open to all.
+func (inv *Inventory) claim(nodes []api.Device) {
+	inv.OtherDRM = slices.DeleteFunc(inv.OtherDRM, func(node api.Device) bool { return slices.Contains(nodes, node) })
 }
 
 // Survey is what the kernel says of its drivers without calling into any. It is cheap,
 // and when it has not changed, neither has the inventory.
 type Survey struct {
 	CharDrivers string                // from /proc/devices
-	Buses       []string              // of the GPUs
+	Buses       []string              // of NVIDIA's GPUs
 	DRM         map[api.Device]string // each node's path under /sys/devices
 }
 
@@ -75,12 +76,10 @@ func TakeSurvey(root fs.FS) (Survey, error) {
 			s.DRM[device] = target
 		}
 	}
-	entries, err := fs.ReadDir(root, gpusDir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Survey{}, err
-	}
-	for _, entry := range entries {
-		s.Buses = append(s.Buses, entry.Name())
+	for _, v := range vendors {
+		if err := v.survey(root, &s); err != nil {
+			return Survey{}, err
+		}
 	}
 	return s, nil
 }
@@ -94,66 +93,11 @@ func (s Survey) Inventory(root fs.FS) (Inventory, error) {
 	return inventory, nil
 }
 
-// Information is what the driver says of one GPU.
-type Information struct {
-	Model, UUID string
-	Minor       uint32
-	Excluded    bool
-}
-
-// ReadInformation asks the driver about one GPU. A stuck GPU can hang it.
-func ReadInformation(root fs.FS, bus string) (Information, error) {
-	file := path.Join(gpusDir, bus, "information")
-	text, err := fs.ReadFile(root, file)
-	if err != nil {
-		return Information{}, err
-	}
-	fields := parseFields(text)
-	if fields["GPU Excluded"] == "Yes" || fields["Blacklisted"] == "Yes" {
-		return Information{Excluded: true}, nil
-	}
-	minor, err := strconv.ParseUint(fields["Device Minor"], 10, 8)
-	if err != nil || uint32(minor) > api.Canary.Minor { // those above are nvidiactl and its like
-		return Information{}, fmt.Errorf("/%s gives no Device Minor", file)
-	}
-	info := Information{Model: fields["Model"], Minor: uint32(minor)}
-	if uuidPattern.MatchString(fields["GPU UUID"]) { // question marks, until the GPU is first used
-		info.UUID = fields["GPU UUID"]
-	}
-	return info, nil
-}
-
 // Gather makes an inventory of the GPUs that describe succeeds for. The error is about the others, which are Unread.
 func (s Survey) Gather(describe func(bus string) (Information, error)) (_ Inventory, failures error) {
-	inventory := Inventory{Shared: map[string]uint32{}}
-	for line := range strings.Lines(s.CharDrivers) {
-		var number uint32
-		var name string
-		if _, err := fmt.Sscan(line, &number, &name); err == nil && number != major && strings.HasPrefix(name, "nvidia") {
-			inventory.Shared[name] = number
-		}
-	}
-	drm := map[string][]api.Device{}
-	for _, device := range sortedDevices(s.DRM) {
-		bus := s.owner(s.DRM[device])
-		drm[bus] = append(drm[bus], device)
-	}
-	inventory.OtherDRM = drm[""]
-
-	for _, bus := range s.Buses {
-		found := api.GPU{Index: len(inventory.Cards) + len(inventory.Unread), Bus: bus, Managed: true}
-		info, err := describe(bus)
-		taken := slices.ContainsFunc(inventory.Cards, func(c Card) bool { return c.Device.Minor == info.Minor })
-		if err == nil && taken && !info.Excluded {
-			err = fmt.Errorf("the driver gives the GPU at %s the Device Minor of another", bus)
-		}
-		switch {
-		case err != nil:
-			inventory.Unread, failures = append(inventory.Unread, found), errors.Join(failures, err)
-		case !info.Excluded: // nvidia-smi gives that one no index
-			found.Model, found.UUID, found.Device = info.Model, info.UUID, api.Device{Major: major, Minor: info.Minor}
-			inventory.Cards = append(inventory.Cards, Card{found, drm[bus]})
-		}
+	inventory := Inventory{Shared: map[string]uint32{}, OtherDRM: sortedDevices(s.DRM)}
+	for _, v := range vendors {
+		failures = errors.Join(failures, v.gather(s, describe, &inventory))
 	}
 	return inventory, failures
 }
@@ -166,31 +110,11 @@ func Find() Inventory {
 	return inventory
 }
 
-// owner returns the GPU that a sysfs path is under, or "".
-func (s Survey) owner(sysfsPath string) string {
-	for part := range strings.SplitSeq(sysfsPath, "/") {
-		if slices.Contains(s.Buses, part) {
-			return part
-		}
-	}
-	return ""
-}
-
 func sortedDevices(nodes map[api.Device]string) []api.Device {
 	return slices.SortedFunc(maps.Keys(nodes), func(a, b api.Device) int { return cmp.Compare(a.Minor, b.Minor) })
 }
 
-// parseFields reads the driver's "Key: value" lines.
-func parseFields(text []byte) map[string]string {
-	fields := map[string]string{}
-	for line := range strings.Lines(string(text)) {
-		key, value, _ := strings.Cut(line, ":")
-		fields[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
-	return fields
-}
-
-// GPUs returns the cards as the API shows them, each at its index.
+// GPUs returns the cards as the API shows them, in the order of their indexes.
 func (inv Inventory) GPUs() []api.GPU {
 	gpus := []api.GPU{}
 	for _, card := range inv.Cards {
@@ -208,6 +132,18 @@ func (inv Inventory) Nodes() []api.Device { return NodesOf(inv.Cards) }
 func NodesOf(cards []Card) (nodes []api.Device) {
 	for _, card := range cards {
 		nodes = append(nodes, card.Nodes()...)
+	}
+	return nodes
+}
+
+// NeededBy returns the devices that it takes to use some cards, but for those that serve all of a vendor's.
+func NeededBy(cards []Card) (nodes []api.Device) {
+	for _, card := range cards {
+		for _, node := range slices.Concat(card.Nodes(), card.Via) {
+			if !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
 	}
 	return nodes
 }

@@ -49,10 +49,16 @@ func TestInventory(t *testing.T) {
 	want := Inventory{
 		Cards: []Card{
 			{
-				api.GPU{Index: 0, UUID: uuid, Model: "NVIDIA A100", Bus: "0000:3b:00.0", Device: api.Device{Major: 195, Minor: 2}, Managed: true},
-				[]api.Device{{Major: 226, Minor: 1}, {Major: 226, Minor: 128}},
+				GPU: api.GPU{
+					Index: 0, UUID: uuid, Model: "NVIDIA A100", Bus: "0000:3b:00.0", Managed: true, Vendor: api.NVIDIA,
+					Device: api.Device{Major: 195, Minor: 2},
+				},
+				DRM: []api.Device{{Major: 226, Minor: 1}, {Major: 226, Minor: 128}},
 			},
-			{api.GPU{Index: 1, Model: "Tesla T4", Bus: "0001:00:00.0", Device: api.Device{Major: 195}, Managed: true}, nil},
+			{GPU: api.GPU{
+				Index: 1, Model: "Tesla T4", Bus: "0001:00:00.0", Managed: true, Vendor: api.NVIDIA,
+				Device: api.Device{Major: 195},
+			}},
 		},
 		Shared:   map[string]uint32{"nvidia-uvm": 234, "nvidia-caps": 510},
 		OtherDRM: []api.Device{{Major: 226}},

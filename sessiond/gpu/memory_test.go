@@ -14,7 +14,7 @@ func TestClientMemoryLeavesOutWhatTheDriverDoesNotTell(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "nvidia-smi"), []byte(script), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	got, err := ReadClientMemory(t.Context())
+	got, err := Inventory{Cards: []Card{{}}}.ClientMemory(t.Context())
 	if err != nil || !maps.Equal(got, map[Client]int{{"0000:3b:00.0", 4810}: 40960}) {
 		t.Errorf("got %v, %v", got, err)
 	}

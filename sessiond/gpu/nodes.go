@@ -1,62 +1,16 @@
 package gpu
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
-
-// UVM is the name of the driver that CUDA needs beside the GPU's own.
-const UVM = "nvidia-uvm"
-
-// LoadUVMUnit loads that driver. Before systemd 255, modprobe@ reads a dash in the name as a slash.
-const LoadUVMUnit = "modprobe@nvidia_uvm.service"
-
-// Path is the card's node in /dev.
-func (c Card) Path() string { return fmt.Sprintf("/dev/nvidia%d", c.Device.Minor) }
-
-// MakeNodes creates the missing nodes in /dev that it takes to use cards, as the driver's
-// settings ask. The driver makes them only on demand, which a device filter can thwart.
-func (inv Inventory) MakeNodes(cards []Card) error {
-	text, _ := os.ReadFile("/proc/driver/nvidia/params") // without it, the driver's defaults hold
-	params := parseFields(text)
-	if len(cards) == 0 || params["ModifyDeviceFiles"] == "0" {
-		return nil
-	}
-	mode, modeErr := strconv.ParseUint(cmp.Or(params["DeviceFileMode"], "438"), 10, 9)
-	uid, uidErr := strconv.Atoi(cmp.Or(params["DeviceFileUID"], "0"))
-	gid, gidErr := strconv.Atoi(cmp.Or(params["DeviceFileGID"], "0"))
-	if err := errors.Join(modeErr, uidErr, gidErr); err != nil {
-		return fmt.Errorf("/proc/driver/nvidia/params: %w", err)
-	}
-
-	nodes := map[string]api.Device{"/dev/nvidiactl": Control}
-	if uvm, loaded := inv.Shared[UVM]; loaded {
-		nodes["/dev/nvidia-uvm"] = api.Device{Major: uvm}
-		nodes["/dev/nvidia-uvm-tools"] = api.Device{Major: uvm, Minor: 1} // NVIDIA's own tools always make the pair
-	}
-	for _, card := range cards {
-		nodes[card.Path()] = card.Device
-	}
-	for path, device := range nodes {
-		if old, is := DeviceAt(path); is && old != device { // nvidia-uvm was loaded again, with another major
-			_ = os.Remove(path) // or it stays as it was
-		}
-		if err := MakeNode(path, device, fs.FileMode(mode), uid, gid); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // MakeNode creates a character device, unless path exists.
 func MakeNode(path string, device api.Device, mode fs.FileMode, uid, gid int) error {

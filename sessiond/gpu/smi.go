@@ -24,7 +24,7 @@ func runSMI(ctx context.Context, query string) (string, error) {
 	return string(out), err
 }
 
-// ReadLoads returns each GPU's memory and load, by PCI address.
+// ReadLoads returns each NVIDIA card's memory and load, by PCI address.
 func ReadLoads(ctx context.Context) (map[string]api.Load, error) {
 	csv, err := query(ctx, "memory.used,memory.total,utilization.gpu")
 	return parseLoads(csv), err // one failing GPU leaves the others' lines
@@ -40,14 +40,11 @@ func parseLoads(csv string) map[string]api.Load {
 	return loads
 }
 
-// Client is a process on the GPU at a PCI address.
-type Client struct {
-	Bus string
-	PID int
+func (nvidia) loads(ctx context.Context, _ []Card) (map[string]api.Load, error) {
+	return ReadLoads(ctx)
 }
 
-// ReadClientMemory returns the MiB that each computing process has on each GPU.
-func ReadClientMemory(ctx context.Context) (map[Client]int, error) {
+func (nvidia) clients(ctx context.Context, _ []Card) (map[Client]int, error) {
 	csv, err := runSMI(ctx, "--query-compute-apps=gpu_bus_id,pid,used_gpu_memory")
 	memory := map[Client]int{}
 	for line := range strings.Lines(csv) {

@@ -39,16 +39,16 @@ func (l *loop) startReading(ctx context.Context) {
 	if limit := time.Duration(l.state.Policy.Booking.IdleLoadRelease); limit > 0 {
 		interval = min(interval, max(tick, limit/8))
 	}
-	since, cards := time.Since(l.meter.started), l.state.Inventory.Cards
+	since, inventory := time.Since(l.meter.started), l.state.Inventory
 	if l.meter.running || since < interval-tick/2 || !slices.ContainsFunc(l.state.Active(), isMetered) {
 		return
 	}
 	l.meter.running, l.meter.started = true, time.Now()
 	r := &reading{loads: map[booking.GPU]int{}, covers: interval, continues: since < 3*readingInterval}
 	go func() {
-		loads := l.parts.Meter.Loads(ctx)
-		for _, card := range cards {
-			if percent := loads[card.Bus].Percent; percent != nil {
+		loads := l.parts.Meter.Loads(ctx, inventory)
+		for _, card := range inventory.Cards {
+			if percent := loads[card.Address()].Percent; percent != nil {
 				r.loads[booking.GPUOf(card.GPU)] = *percent
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/notify"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
@@ -70,9 +71,9 @@ type Scanner interface {
 	Scan(context.Context, *state.State) (state.Scan, error)
 }
 
-// Meter reads each GPU's load, by PCI address. It is slow, and leaves out what it could not read.
+// Meter reads each GPU's load, by its Address. It is slow, and leaves out what it could not read.
 type Meter interface {
-	Loads(context.Context) map[string]api.Load
+	Loads(context.Context, gpu.Inventory) map[string]api.Load
 }
 
 // Launcher runs the commands of detached runs. All but Boot are slow.

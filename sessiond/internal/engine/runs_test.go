@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
@@ -100,7 +101,7 @@ func (d daemon) Prune(_ context.Context, keep func(api.BookingID) bool) error {
 	}, gateRefuses)
 }
 
-func (d daemon) Loads(context.Context) (loads map[string]api.Load) {
+func (d daemon) Loads(context.Context, gpu.Inventory) (loads map[string]api.Load) {
 	_ = d.call(func() error { loads = d.loads; return nil }) // else there is no reading
 	return loads
 }

@@ -11,10 +11,10 @@ import (
 // Meter is an engine.Meter.
 type Meter struct{}
 
-// Loads asks nvidia-smi.
-func (Meter) Loads(ctx context.Context) map[string]api.Load {
+// Loads asks each vendor.
+func (Meter) Loads(ctx context.Context, inventory gpu.Inventory) map[string]api.Load {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	loads, _ := gpu.ReadLoads(ctx) // a GPU without a reading is never idle
+	loads, _ := inventory.Loads(ctx) // a GPU without a reading is never idle
 	return loads
 }

@@ -66,7 +66,7 @@ func placeBooked(s *state.State, login api.Login) api.Placement {
 		return api.Placement{Outcome: api.Refused, Reason: bars}
 	}
 	placement := policy.DecideBooked(login.UID, s.Calendar)
-	placement.Granted = gpu.NodesOf(s.Granted(login.UID))
+	placement.Granted = gpu.NeededBy(s.Granted(login.UID))
 	return placement
 }
 

@@ -40,11 +40,17 @@ var childTiming = slow.Timing{Fresh: 2 * time.Second, Patience: 2 * time.Second,
 
 // Status is Brief with fresh holders, and with what the driver and slurmctld say in good time.
 func (r *Service) Status(ctx context.Context) api.Status {
+	inventory := r.Engine.Snapshot().Inventory
 	var loads map[string]api.Load
-	var asking sync.WaitGroup
-	asking.Go(func() { loads, _ = r.loads.Get(childTiming, readLoads) }) // without them, their columns are empty
 	var memory map[gpu.Client]int
-	asking.Go(func() { memory, _ = r.memory.Get(childTiming, gpu.ReadClientMemory) })
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		var err error
+		if loads, err = r.loads.Get(childTiming, inventory.Loads); err != nil { // their columns are then empty
+			slog.Debug("reading the loads: " + err.Error())
+		}
+	})
+	asking.Go(func() { memory, _ = r.memory.Get(childTiming, inventory.ClientMemory) })
 	looking, cancel := slow.Share(ctx, 3)
 	defer cancel()
 	s := r.Engine.Look(looking)
@@ -53,20 +59,12 @@ func (r *Service) Status(ctx context.Context) api.Status {
 	r.describeJobs(s, status.GPUs)
 	asking.Wait()
 	for i, g := range status.GPUs {
-		status.GPUs[i].Load = loads[g.Bus]
+		status.GPUs[i].Load = loads[g.Address()]
 		for j, holder := range g.Holders {
-			g.Holders[j].MemoryMiB = memory[gpu.Client{Bus: g.Bus, PID: holder.PID}]
+			g.Holders[j].MemoryMiB = memory[gpu.Client{Address: g.Address(), PID: holder.PID}]
 		}
 	}
 	return status
-}
-
-func readLoads(ctx context.Context) (map[string]api.Load, error) {
-	loads, err := gpu.ReadLoads(ctx)
-	if err != nil {
-		slog.Debug("nvidia-smi: " + err.Error())
-	}
-	return loads, err
 }
 
 // describeJobs gives each job's claim its end and its user's name.

@@ -66,8 +66,11 @@ func (s *State) CardsInUse() []gpu.Card {
 // LacksUVM reports whether someone needs nvidia-uvm, now or for a later booking, and it is not loaded.
 func (s *State) LacksUVM() bool {
 	_, loaded := s.Inventory.Shared[gpu.UVM]
-	booked := slices.ContainsFunc(s.InForce().Bookings, func(b booking.Booking) bool { return !b.Maintenance })
-	return !loaded && len(s.Inventory.Cards) > 0 && (booked || len(s.Bookable()) < len(s.Inventory.Cards))
+	booked := slices.ContainsFunc(s.InForce().Bookings, func(b booking.Booking) bool {
+		return !b.Maintenance && (b.GPUs == nil || len(gpu.MadeBy(api.NVIDIA, s.CardsOf(b.GPUs))) > 0)
+	})
+	cards, bookable := gpu.MadeBy(api.NVIDIA, s.Inventory.Cards), gpu.MadeBy(api.NVIDIA, s.Bookable())
+	return !loaded && len(cards) > 0 && (booked || len(bookable) < len(cards))
 }
 
 // Rules says who may open what.
@@ -126,7 +129,7 @@ func (s *State) Fallback() api.Fallback {
 		if g.Nested {
 			continue
 		}
-		granted := api.Grant{UID: g.UID, Devices: gpu.NodesOf(g.cards), Until: g.End}
+		granted := api.Grant{UID: g.UID, Devices: gpu.NeededBy(g.cards), Until: g.End}
 		for _, guest := range g.Guests {
 			fallback.Grants = append(fallback.Grants, api.Grant{UID: guest.UID, Devices: granted.Devices, Until: g.End})
 		}

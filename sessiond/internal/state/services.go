@@ -19,7 +19,7 @@ func (s *State) cardsOfService(unit string) []gpu.Card {
 // ServicesOn returns the units that a card is assigned to.
 func (s *State) ServicesOn(card gpu.Card) (units []string) {
 	for _, unit := range slices.Sorted(maps.Keys(s.Policy.Services)) {
-		if slices.ContainsFunc(s.cardsOfService(unit), func(c gpu.Card) bool { return c.Bus == card.Bus }) {
+		if slices.ContainsFunc(s.cardsOfService(unit), func(c gpu.Card) bool { return c.Device == card.Device }) {
 			units = append(units, unit)
 		}
 	}
