@@ -29,6 +29,7 @@ func (o *order) addFlags(cmd *cobra.Command) {
 	flags.IntVar(&o.request.Count, "gpus", 0, "how many GPUs (default 1)")
 	flags.StringSliceVar(&o.request.GPUs, "gpu-ids", nil, "which GPUs, as in 0,2-3")
 	flags.BoolVar(&o.request.Exclusive, "exclusive", false, "every GPU, and most of the CPUs")
+	addNeedsFlags(cmd, &o.request.Needs)
 	flags.Var(&o.length, "for", "how long, as in 90m, 1.5h or 2d")
 	flags.Var(&o.until, "until", `the end, as in 18:00, 6pm or "tomorrow 9:00"`)
 	flags.Var(&o.at, "at", "the start, if not now")

@@ -75,6 +75,11 @@ func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int
 			printBatch(out, batch, bookings, cmp.Or(marks[batch.User], ' '))
 		}
 	}
+	for _, b := range bookings { // these may wait although other GPUs are free
+		if b.State == api.Queued && b.Needs != (api.Needs{}) {
+			fmt.Fprintf(out, "Request %d is waiting for %s.\n", cmp.Or(b.Batch, b.ID), wanted(b))
+		}
+	}
 }
 
 func printBatch(out io.Writer, batch api.Batch, bookings []api.Booking, mark rune) {

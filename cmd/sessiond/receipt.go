@@ -49,13 +49,16 @@ func (r receipt) Err() error {
 func claim(b api.Booking) string {
 	text := fmt.Sprintf("%s has %s %s", b.Whose(), gpusOf(b), span(b))
 	if b.State == api.Queued {
-		text = fmt.Sprintf("%s is in the queue for %s %s", b.Whose(), count(b.Count, "GPU"), span(b))
+		text = fmt.Sprintf("%s is in the queue for %s %s", b.Whose(), wanted(b), span(b))
 	}
 	if b.Note != "" {
 		text += ": " + b.Note.String()
 	}
 	return text
 }
+
+// wanted is `2 GPUs of model "a100"`.
+func wanted(b api.Booking) string { return count(b.Count, "GPU") + b.Clause() }
 
 func gpusOf(b api.Booking) string {
 	if b.Exclusive {
@@ -88,7 +91,7 @@ func printReceipt(out io.Writer, r receipt) {
 	case r.Busy != nil:
 		return
 	case b.State == api.Queued:
-		fmt.Fprintf(out, "Booking %d waits for %s. %s\n", b.ID, count(b.Count, "GPU"), progress(b))
+		fmt.Fprintf(out, "Booking %d waits for %s. %s\n", b.ID, wanted(b), progress(b))
 	case b.Nested:
 		fmt.Fprintf(out, "Run %d uses %s, which you have already, %s.\n", b.ID, gpusOf(b), span(b))
 	default:

@@ -66,6 +66,9 @@ func (b Booking) RunEnvironment() []string {
 
 // Submit enters a detached run or a sweep.
 func (c *Client) Submit(ctx context.Context, request SubmitRequest) (Receipt, error) {
+	if err := c.checkUnderstood(ctx, request.Each.Needs); err != nil {
+		return Receipt{}, err
+	}
 	return result[Receipt](ctx, c.call(ctx, "Submit", Encode(request)))
 }
 

@@ -55,6 +55,7 @@ type BookRequest struct {
 	Name        Text      `json:"name,omitempty"`
 	With        []string  `json:"with,omitempty"`   // users to share it with
 	Detach      bool      `json:"detach,omitempty"` // with Wait: keep the place after the calling process has ended
+	Needs                 // not with GPUs or Exclusive
 }
 
 // ExtendRequest moves a booking's end by Seconds, or to Until. ID may be 0 where only one can be meant.
@@ -106,6 +107,7 @@ type Booking struct {
 	Nested   bool      `json:"nested,omitempty"`   // it is a run on the GPUs of another booking
 	Batch    BookingID `json:"batch,omitempty"`    // it is a detached run
 	Index    int       `json:"index,omitempty"`    // in a sweep, from 1
+	Needs              // as it was asked for
 }
 
 // Whose is "alice", or "maintenance".
@@ -122,9 +124,10 @@ type Receipt struct {
 	Booking  Booking     `json:"booking,omitzero"`
 	Busy     *Busy       `json:"busy,omitempty"`
 	Released Indexes     `json:"released,omitempty"`
-	Notes    []string    `json:"notes,omitempty"` // sentences for the user
-	Batch    *Batch      `json:"batch,omitempty"` // for a detached run or a sweep that has not ended
-	Ended    []BookingID `json:"ended,omitempty"` // by a release of Names or All, whose receipt has no Booking
+	Notes    []string    `json:"notes,omitempty"`    // sentences for the user
+	Batch    *Batch      `json:"batch,omitempty"`    // for a detached run or a sweep that has not ended
+	Ended    []BookingID `json:"ended,omitempty"`    // by a release of Names or All, whose receipt has no Booking
+	Features []Feature   `json:"features,omitempty"` // that the daemon has; only from GetBooking(0)
 }
 
 // Busy says why nothing was changed.
@@ -141,6 +144,7 @@ type Bookings struct {
 	GPUs     Indexes   `json:"gpus"` // that can be booked
 	Bookings []Booking `json:"bookings"`
 	Batches  []Batch   `json:"batches,omitempty"`
+	Models   []Model   `json:"models,omitempty"` // that can be booked
 }
 
 // Waits says what a pending booking is waiting for, a sentence for each process.

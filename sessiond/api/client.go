@@ -105,6 +105,9 @@ func (c *Client) ReloadPolicy(ctx context.Context) (Status, error) {
 
 // Book books GPUs, queues for them, or says why they are busy.
 func (c *Client) Book(ctx context.Context, request BookRequest) (Receipt, error) {
+	if err := c.checkUnderstood(ctx, request.Needs); err != nil {
+		return Receipt{}, err
+	}
 	return result[Receipt](ctx, c.call(ctx, "Book", Encode(request)))
 }
 

@@ -124,14 +124,15 @@ func (b Booking) dueWarning(g Ground) bool {
 	})
 }
 
-// Dodge moves a pending booking that named no GPUs onto some that nobody holds, so that nothing
+// Dodge moves a pending booking that named no GPUs onto some that nobody holds and that are as good, so that nothing
 // need be ended for it. Being a change of plan, it must be saved.
 func (c *Calendar) Dodge(g Ground) {
 	for i, b := range c.Bookings {
 		if b.State != api.Pending || b.Want.Named != nil || !g.heldByOthers(b.GPUs, b) {
 			continue
 		}
-		if gpus := c.timeline(g).pick(b, g.Now, b.End); gpus != nil && !g.heldByOthers(gpus, b) {
+		gpus := c.timeline(g).pick(b, g.Now, b.End)
+		if gpus != nil && !g.heldByOthers(gpus, b) && !g.worse(gpus, b.GPUs) {
 			c.Bookings[i].GPUs = gpus
 		}
 	}

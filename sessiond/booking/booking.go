@@ -47,6 +47,7 @@ type Want struct {
 	At        time.Time     `json:"at,omitzero"`
 	Length    when.Duration `json:"length,omitempty"`
 	Until     time.Time     `json:"until,omitzero"`
+	api.Needs               // if none is Named
 }
 
 // Booking is a claim on GPUs from Start until End. A queued one holds its planned place like any other,

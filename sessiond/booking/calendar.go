@@ -37,6 +37,8 @@ type Ground struct {
 	WarnBefore []when.Duration
 	Boot       string // names this boot of the machine
 	FIFO       bool   // else users take turns in the queue
+
+	Models map[GPU]api.Model // of GPUs
 }
 
 // Hold says that a user has a GPU open. For a container, that is root.

@@ -25,7 +25,7 @@ func newMachine() *machine {
 	m := &machine{dead: map[process.ID]bool{}}
 	m.Ground = Ground{Now: time.Date(2027, 1, 5, 9, 0, 0, 0, time.UTC), Ended: func(id process.ID) bool { return m.dead[id] }}
 	for i := range 4 {
-		m.GPUs = append(m.GPUs, GPU{fmt.Sprint("GPU-", i), fmt.Sprint("bus-", i), i})
+		m.GPUs = append(m.GPUs, GPU{UUID: fmt.Sprint("GPU-", i), Bus: fmt.Sprint("bus-", i), Index: i})
 	}
 	return m
 }

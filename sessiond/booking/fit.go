@@ -48,14 +48,6 @@ func withinLimit(b Booking, start time.Time, others []Booking) bool {
 	return true
 }
 
-// pool is the GPUs that would do.
-func (w Want) pool(g Ground) []GPU {
-	if w.Named != nil {
-		return w.Named
-	}
-	return g.GPUs
-}
-
 func (w Want) endFrom(start time.Time) time.Time {
 	return cmp.Or(w.Until, start.Add(time.Duration(w.Length)))
 }

@@ -1,6 +1,7 @@
 package booking
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -21,29 +22,48 @@ func (c Calendar) nest(run *Booking, g Ground) bool {
 	if !run.Run || run.Want.At.After(g.Now) {
 		return false
 	}
-	var gpus []GPU
-	var end time.Time
-	for _, gpu := range run.Want.pool(g) {
-		host, has := c.host(run, gpu)
-		if !has || len(gpus) == run.Want.Count {
-			continue
-		}
-		mine, others := g.held(gpu, run.UID)
-		suits := host.UID == run.UID && !mine && !others && (run.Rolling || !host.End.Before(run.Want.endFrom(g.Now)))
-		taken := slices.ContainsFunc(c.Bookings, func(b Booking) bool { return b.Nested && gpu.In(b.GPUs) })
-		if !taken && (suits || run.Want.Named != nil) {
-			if gpus = append(gpus, gpu); end.IsZero() || host.End.Before(end) {
-				end = host.End
+	var best selection
+	for _, pool := range run.Want.pools(g) {
+		var offers []offer
+		for _, gpu := range pool {
+			if c.spare(run, gpu, g) {
+				offers = append(offers, run.Want.offer(gpu, g.Models[gpu], cost{}))
 			}
 		}
+		if s := cheapest(offers, run.Want.Count); s.beats(best) {
+			best = s
+		}
 	}
-	if len(gpus) < run.Want.Count {
+	if best.gpus == nil {
 		return false
 	}
-	run.Nested, run.Rolling, run.State, run.GPUs = true, false, api.Active, gpus
-	run.Start, run.Since, run.End = g.Now, g.Now, end
+	run.Nested, run.Rolling, run.State, run.GPUs = true, false, api.Active, best.gpus
+	run.Start, run.Since = g.Now, g.Now
+	run.End, _ = c.hostsEnd(run)
 	run.untie()
 	return true
+}
+
+func (c Calendar) spare(run *Booking, gpu GPU, g Ground) bool {
+	host, has := c.host(run, gpu)
+	if !has || slices.ContainsFunc(c.Bookings, func(b Booking) bool { return b.Nested && gpu.In(b.GPUs) }) {
+		return false
+	}
+	mine, others := g.held(gpu, run.UID)
+	lasts := run.Rolling || !host.End.Before(run.Want.endFrom(g.Now))
+	return run.Want.Named != nil || host.UID == run.UID && !mine && !others && lasts
+}
+
+// hostsEnd is when the first of the bookings around a run ends. It is false if one has ended already.
+func (c Calendar) hostsEnd(run *Booking) (end time.Time, hosted bool) {
+	for _, gpu := range run.GPUs {
+		host, has := c.host(run, gpu)
+		if !has {
+			return end, false
+		}
+		end = earlier(cmp.Or(end, host.End), host.End)
+	}
+	return end, true
 }
 
 // nestWaiters starts the queued runs whose users have GPUs to spare, and reports whether there were any.
@@ -65,16 +85,10 @@ func (c Calendar) nestWaiters(g Ground) (nested bool) {
 // settleNested gives each nested run the end of the bookings around it, and ends one that has lost a GPU.
 func (c *Calendar) settleNested(g Ground) {
 	for _, run := range c.Select(func(b Booking) bool { return b.Nested }) {
-		var ends []time.Time
-		for _, gpu := range run.GPUs {
-			if host, has := c.host(&run, gpu); has {
-				ends = append(ends, host.End)
-			}
-		}
-		if len(ends) < len(run.GPUs) {
-			c.End(run.ID, g.Now, Expired)
+		if end, hosted := c.hostsEnd(&run); hosted {
+			c.Get(run.ID).End = end
 		} else {
-			c.Get(run.ID).End = slices.MinFunc(ends, time.Time.Compare)
+			c.End(run.ID, g.Now, Expired)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -59,6 +60,9 @@ func (w *world) request(t *rapid.T) {
 		b.Run, b.Rolling = true, true
 	case 5:
 		b.Run = true
+	}
+	if b.Want.Named == nil && w.Models != nil {
+		b.Want.Needs = rapid.SampledFrom(slices.SortedFunc(maps.Keys(meets), byClause)).Draw(t, "needs")
 	}
 	b.Process = process.ID{PID: int(w.LastID) + 1}
 	before := w.Clone()
@@ -142,7 +146,8 @@ func (w *world) check(t *rapid.T) {
 			w.forgive(b.UID)
 		}
 	}
-	if err := errors.Join(w.Calendar.check(), w.checkOverlap(), w.checkLimits(), w.checkPromises()); err != nil {
+	err := errors.Join(w.Calendar.check(), w.checkOverlap(), w.checkLimits(), w.checkPromises(), w.checkChoices())
+	if err != nil {
 		t.Fatalf("at %s: %v\n%s", w.Now, err, api.Encode(w.Bookings))
 	}
 }

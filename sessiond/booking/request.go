@@ -105,7 +105,7 @@ func (b *Booking) untie() {
 }
 
 func (b Booking) check(g Ground) error {
-	want, limits := b.Want, b.Limits
+	want, limits, impossible := b.Want, b.Limits, b.Want.checkPossible(g)
 	horizon := cmp.Or(limits.Horizon, when.Duration(when.Longest))
 	switch {
 	case utf8.RuneCountInString(string(b.Note)) > MaxNote:
@@ -117,10 +117,8 @@ func (b Booking) check(g Ground) error {
 		return errors.New(`the name "all" could be taken for "release --all"; give another`)
 	case len(b.Guests) > MaxGuests:
 		return errTooManyGuests
-	case len(g.GPUs) == 0:
-		return errors.New("this machine has no GPU to book; if it should, see that the NVIDIA driver is loaded")
-	case want.Count < 1 || want.Count > len(g.GPUs):
-		return fmt.Errorf("ask for 1 to %d GPUs, which is all that this machine has to book", len(g.GPUs))
+	case impossible != nil:
+		return impossible
 	case limits.MaxGPUs > 0 && want.Count > limits.MaxGPUs:
 		return fmt.Errorf("that is %d GPUs, and your limit is %d at a time (max_gpus); ask for fewer", want.Count, limits.MaxGPUs)
 	case !want.At.IsZero() && want.At.Before(g.Now.Add(-lateness)):
@@ -162,16 +160,19 @@ func (c Calendar) busy(b Booking, t *timeline) *BusyError {
 		return other.overlaps(b.Start, b.End) ||
 			b.Rolling && other.State == api.Queued && other.overlaps(b.Start, other.End) // see firstOpenTo
 	})
-	busy := inTheWay(b, b.Want.pool(t.ground), others)
+	busy := inTheWay(b, b.Want.pools(t.ground), others)
 	busy.Earliest, _ = t.earliest(&b, time.Minute, time.Time{})
 	return busy
 }
 
-func inTheWay(b Booking, pool []GPU, others []Booking) *BusyError {
-	if len(free(b, pool, others)) >= b.Want.Count {
-		return &BusyError{MaxGPUs: b.Limits.MaxGPUs, InTheWay: slices.DeleteFunc(others, func(other Booking) bool { return other.UID != b.UID })}
+func inTheWay(b Booking, pools [][]GPU, others []Booking) *BusyError {
+	if slices.ContainsFunc(pools, func(pool []GPU) bool { return len(free(b, pool, others)) >= b.Want.Count }) {
+		own := slices.DeleteFunc(others, func(other Booking) bool { return other.UID != b.UID })
+		return &BusyError{MaxGPUs: b.Limits.MaxGPUs, InTheWay: own}
 	}
-	return &BusyError{InTheWay: slices.DeleteFunc(others, func(other Booking) bool { return len(free(b, pool, []Booking{other})) == len(pool) })}
+	all := slices.Concat(pools...)
+	elsewhere := func(other Booking) bool { return len(free(b, all, []Booking{other})) == len(all) }
+	return &BusyError{InTheWay: slices.DeleteFunc(others, elsewhere)}
 }
 
 // Extend moves a booking's end, under the limits that hold now. It changes nothing if it fails.
@@ -194,7 +195,7 @@ func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Grou
 		return err
 	}
 	if latest := c.Reach(b, end); latest.Before(end) {
-		busy := inTheWay(b, b.GPUs, c.rivals(&b, end))
+		busy := inTheWay(b, [][]GPU{b.GPUs}, c.rivals(&b, end))
 		busy.Latest = latest
 		return busy
 	}

@@ -14,15 +14,24 @@ import (
 // FormatVersion is that of each line of the history, and of a calendar that needs no later one.
 const FormatVersion = 1
 
-// latestFormat adds what a reader of format 1 would get wrong by ignoring it. Each of its fields is zero for
-// what format 1 meant, so that reading an older file is all the migration that it needs.
-const latestFormat = 2
+// Each later format adds what a reader of the one before would get wrong by ignoring it. Each new field is zero for
+// what the older formats meant, so that reading an older file is all the migration that it needs.
+const (
+	formatTurns  = 2 // detached runs, guests, nested runs and turns in the queue
+	formatNeeds  = 3 // the model and the memory of a request whose GPUs can still change
+	latestFormat = formatNeeds
+)
 
 // format is the oldest that holds the calendar, so that an earlier release can read it for as long as possible.
 func (c Calendar) format() int {
-	needsLatest := func(b Booking) bool { return b.Guests != nil || b.Nested || b.Estimate || b.Turn != 0 }
-	if len(c.Batches) > 0 || slices.ContainsFunc(c.Bookings, needsLatest) {
-		return latestFormat
+	hasNeeds := func(b Booking) bool { return b.Want.Needs != api.Needs{} && b.State != api.Active }
+	hasTurns := func(b Booking) bool { return b.Guests != nil || b.Nested || b.Estimate || b.Turn != 0 }
+	switch {
+	case slices.ContainsFunc(c.Bookings, hasNeeds),
+		slices.ContainsFunc(c.Batches, func(b Batch) bool { return hasNeeds(b.Template) }):
+		return formatNeeds
+	case len(c.Batches) > 0 || slices.ContainsFunc(c.Bookings, hasTurns):
+		return formatTurns
 	}
 	return FormatVersion
 }

@@ -47,7 +47,7 @@ func TestDamagedCalendarIsRefusedAndKept(t *testing.T) {
 		"{}":                                   "no format version",
 		strings.Repeat("\x00", 4096):           "damaged",
 		string(good[:len(good)/2]):             "damaged",
-		edit(`"version":1`, `"version":3`):     "from a newer gpu-sessiond",
+		edit(`"version":1`, `"version":9`):     "from a newer gpu-sessiond",
 		edit(`"state":"active"`, `"state":""`): "no known state",
 		edit(`"last_id":4`, `"last_id":1`):     "out of order",
 		edit(`"gpus":[`, `"gpux":[`):           "lacks its user, its GPUs or its time",

@@ -17,11 +17,19 @@ type timeline struct {
 	tracks []*track
 	byGPU  map[GPU]*track
 	byUser map[api.UID][]*Booking
+	pools  map[demand][][]*track // a long queue has few different demands
+}
+
+// demand is what decides the pools of a request that names no GPUs.
+type demand struct {
+	needs api.Needs
+	count int
 }
 
 // track is the times at which one GPU is taken, in order.
 type track struct {
 	gpu       GPU
+	model     api.Model
 	periods   []period
 	openEnded bool     // it has had an open-ended run's period
 	rolling   *Booking // the open-ended run that it is under, if any
@@ -48,7 +56,9 @@ func (c Calendar) timeline(g Ground, named ...GPU) *timeline {
 
 // timelineUpTo leaves out the waiters of later turns.
 func (c Calendar) timelineUpTo(turn int, g Ground, named []GPU) *timeline {
-	t := &timeline{ground: g, byGPU: map[GPU]*track{}, byUser: map[api.UID][]*Booking{}}
+	t := &timeline{
+		ground: g, byGPU: map[GPU]*track{}, byUser: map[api.UID][]*Booking{}, pools: map[demand][][]*track{},
+	}
 	t.addTracks(g.GPUs)
 	t.addTracks(named)
 	for i := range c.Bookings {
@@ -67,7 +77,7 @@ func (c Calendar) timelineUpTo(turn int, g Ground, named []GPU) *timeline {
 func (t *timeline) addTracks(gpus []GPU) {
 	for _, gpu := range gpus {
 		if t.byGPU[gpu] == nil {
-			t.byGPU[gpu] = &track{gpu: gpu}
+			t.byGPU[gpu] = &track{gpu: gpu, model: t.ground.Models[gpu]}
 			t.tracks = append(t.tracks, t.byGPU[gpu])
 		}
 	}
@@ -153,8 +163,22 @@ func (c *cursor) advance(b *Booking, from int64) {
 }
 
 // earliest finds the first start, a multiple of step, at which b fits. It looks no further than limit, if that is set.
-func (t *timeline) earliest(b *Booking, step time.Duration, limit time.Time) (time.Time, []GPU) {
-	tracks, needed := t.tracksFor(b)
+func (t *timeline) earliest(b *Booking, step time.Duration, limit time.Time) (first time.Time, _ []GPU) {
+	var best selection
+	for _, pool := range t.poolsFor(b.Want) {
+		start, s := t.earliestIn(pool, b, step, limit)
+		if s.gpus != nil && start.Before(first) || s.beats(best) && (best.gpus == nil || start.Equal(first)) {
+			first, best = start, s
+		}
+	}
+	return first, best.gpus
+}
+
+func (t *timeline) earliestIn(pool []*track, b *Booking, step time.Duration, limit time.Time) (time.Time, selection) {
+	tracks, needed := pool, b.Want.Count
+	if b.Want.Exclusive {
+		tracks, needed = t.tracks, len(t.tracks)
+	}
 	cursors, frees := make([]cursor, len(tracks)), make([]int64, len(tracks))
 	for i, track := range tracks {
 		cursors[i] = cursor{track.periods, track.firstOpenTo(b)}
@@ -180,26 +204,34 @@ func (t *timeline) earliest(b *Booking, step time.Duration, limit time.Time) (ti
 			from = slices.MinFunc(own, func(x, y Booking) int { return x.End.Compare(y.End) }).End.Unix()
 			continue
 		}
-		var open []*track
+		offers := make([]offer, 0, 8) // on the stack, for most machines
 		for i, track := range tracks {
-			if cursors[i].free == from {
-				open = append(open, track)
+			if cursors[i].free == from && slices.Contains(pool, track) {
+				offers = append(offers, t.offer(b, track, start))
 			}
 		}
-		return start, t.choose(b, open)
+		return start, cheapest(offers, b.Want.Count)
 	}
-	return time.Time{}, nil
+	return time.Time{}, selection{}
 }
 
-// tracksFor returns the tracks that would do, and how many of them must have room.
-func (t *timeline) tracksFor(b *Booking) (tracks []*track, needed int) {
-	if b.Want.Exclusive {
-		return t.tracks, len(t.tracks)
+// poolsFor is Want.pools, as tracks.
+func (t *timeline) poolsFor(w Want) (pools [][]*track) {
+	key := demand{w.Needs, w.Count}
+	if known, is := t.pools[key]; is && w.Named == nil {
+		return known
 	}
-	for _, gpu := range b.Want.pool(t.ground) {
-		tracks = append(tracks, t.byGPU[gpu])
+	for _, gpus := range w.pools(t.ground) {
+		var pool []*track
+		for _, gpu := range gpus {
+			pool = append(pool, t.byGPU[gpu])
+		}
+		pools = append(pools, pool)
 	}
-	return tracks, b.Want.Count
+	if w.Named == nil {
+		t.pools[key] = pools
+	}
+	return pools
 }
 
 // ownAround returns the other bookings of b's user that count towards its limit, were it to start then.
@@ -216,20 +248,22 @@ func (t *timeline) ownAround(b *Booking, start time.Time) (own []Booking) {
 	return own
 }
 
-// choose returns those of the open tracks' GPUs that cost others least.
-func (t *timeline) choose(b *Booking, open []*track) (gpus []GPU) {
-	pool := b.Want.pool(t.ground)
-	open = slices.DeleteFunc(open, func(track *track) bool { return !slices.Contains(pool, track.gpu) })
-	if len(open) < b.Want.Count {
-		return nil
+// offer says what it would cost to give b a track's GPU from start on.
+func (t *timeline) offer(b *Booking, track *track, start time.Time) offer {
+	var c cost
+	switch nuisance := t.nuisance(b, track); {
+	case nuisance == cutsOff:
+		c[costCutoff] = 1
+	case start.After(t.ground.Now):
+		c[costLater] = nuisance
+	default:
+		c[costNow] = nuisance
 	}
-	slices.SortStableFunc(open, func(x, y *track) int { return t.nuisance(b, x) - t.nuisance(b, y) })
-	for _, track := range open[:b.Want.Count] {
-		gpus = append(gpus, track.gpu)
-	}
-	slices.SortFunc(gpus, func(x, y GPU) int { return x.Index - y.Index })
-	return gpus
+	return b.Want.offer(track.gpu, track.model, c)
 }
+
+// cutsOff is the worst nuisance: the GPU is taken from an open-ended run.
+const cutsOff = 4
 
 // nuisance ranks a GPU by what giving it to b would cost others. The user's own process counts for it,
 // since they mean to go on with that; but a run is new work, and wants an empty card.
@@ -238,7 +272,7 @@ func (t *timeline) nuisance(b *Booking, track *track) int {
 	case track.rolling != nil && track.rolling.UID == b.UID && b.Rolling: // it waits for that run, and blocks no more
 		return 0
 	case track.rolling != nil:
-		return 4
+		return cutsOff
 	case others || track.gpu.In(t.ground.Busy):
 		return 3
 	case mine && b.Run:

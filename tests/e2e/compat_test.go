@@ -95,6 +95,18 @@ func TestReleasedBookingsOpenWhole(t *testing.T) {
 	bob.comesToOpen(gpuNodes(0))
 }
 
+func TestReleasedDaemonIsNotAskedForAModel(t *testing.T) {
+	withRelease(t)
+	takeBookings(t, "")
+	if err := machine(t).Install(t.Context()); err != nil { // and the daemon is not restarted
+		t.Fatal(err)
+	}
+	alice := login(t, "alice")
+	alice.fails(1, "sessiond book --model a100", "too old")
+	alice.fails(125, "sessiond run --detach --memory 40G true", "too old")
+	alice.opens(noNodes)
+}
+
 func TestReleasedClientWorksWithThisDaemon(t *testing.T) {
 	withRelease(t)
 	upgrade(t)

@@ -10,7 +10,9 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/caller"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/models"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
@@ -19,7 +21,11 @@ import (
 // Get says how a booking stands.
 func (r *Service) Get(id api.BookingID) (api.Receipt, error) {
 	s := r.Engine.Snapshot()
-	return r.receipt(s, booking.Booking{ID: id}), s.CheckCalendar()
+	receipt := r.receipt(s, booking.Booking{ID: id})
+	if id == 0 {
+		receipt.Features = []api.Feature{api.FeatureNeeds}
+	}
+	return receipt, s.CheckCalendar()
 }
 
 // List returns everyone's bookings that have not ended.
@@ -31,7 +37,7 @@ func (r *Service) List() (api.Bookings, error) {
 	}
 	return api.Bookings{
 		Version: api.ReportVersion, GPUs: state.IndexesOf(s.Bookable()),
-		Bookings: s.DescribeAll(s.Calendar.Bookings), Batches: batches,
+		Bookings: s.DescribeAll(s.Calendar.Bookings), Batches: batches, Models: s.Ground(nil).DistinctModels(),
 	}, s.CheckCalendar()
 }
 
@@ -48,6 +54,9 @@ func (r *Service) receipt(s *state.Snapshot, b booking.Booking) api.Receipt {
 	if b.Want.Exclusive && b.State != api.Ended && b.State != api.Queued {
 		receipt.Notes = []string{r.disturbances(s, b)}
 	}
+	if b.State != api.Ended && b.State != api.Queued && !b.Want.Exclusive && !b.Maintenance {
+		receipt.Notes = modelNotes(s.CardsOf(b.GPUs), b.Want)
+	}
 	for _, v := range s.Holders.Verdicts {
 		note := fmt.Sprintf("%s computes on GPU %d too, and sessiond does not end services.", v.Unit, v.GPU)
 		if v.Computes && b.Begun() && v.Card.In(b.GPUs) && !slices.Contains(receipt.Notes, note) {
@@ -59,6 +68,30 @@ func (r *Service) receipt(s *state.Snapshot, b booking.Booking) api.Receipt {
 			`systemd may not have opened the GPUs for you yet; sessiond keeps trying, and "sessiond status" says why.`)
 	}
 	return receipt
+}
+
+// modelNotes tells a user what they may not expect of the GPUs that they got.
+func modelNotes(cards []gpu.Card, want booking.Want) (notes []string) {
+	var each []string
+	var mixed, instance, mig bool
+	for _, card := range cards {
+		model := models.Of(card.GPU)
+		each = append(each, fmt.Sprintf("GPU %d: %s", card.Index, model))
+		mixed = mixed || model != models.Of(cards[0].GPU)
+		instance, mig = instance || model.Profile != "", mig || model.MIG
+	}
+	switch list := strings.Join(each, "; "); {
+	case want.Named != nil:
+	case mixed:
+		notes = append(notes, "These GPUs are of different models ("+list+"). To get only one model, add --model.")
+	case instance && want.Model == "":
+		notes = append(notes, "You get only a part of a card ("+list+"). To ask for a whole card, add --model.")
+	}
+	if mig && len(cards) > 1 {
+		notes = append(notes, "With most drivers, a CUDA process that can see a MIG instance uses only that instance. "+
+			`Start one process for each GPU, with CUDA_VISIBLE_DEVICES set to its UUID from "nvidia-smi -L".`)
+	}
+	return notes
 }
 
 func busyReceipt(s *state.Snapshot, busy *booking.BusyError) api.Receipt {

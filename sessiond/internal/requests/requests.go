@@ -138,7 +138,7 @@ func newBooking(
 
 func want(s *state.State, request api.BookRequest, limits booking.Limits) (booking.Want, error) {
 	want := booking.Want{
-		Count: cmp.Or(request.Count, 1), Exclusive: request.Exclusive,
+		Count: cmp.Or(request.Count, 1), Exclusive: request.Exclusive, Needs: request.Needs,
 		Length: when.Duration(request.Seconds) * when.Duration(time.Second),
 		At:     request.At.UTC().Truncate(time.Second), Until: request.Until.UTC().Truncate(time.Second),
 	}
@@ -149,6 +149,9 @@ func want(s *state.State, request api.BookRequest, limits booking.Limits) (booki
 		return want, err
 	case request.Exclusive && len(cards) > 0 || request.Count != 0 && (request.Exclusive || len(cards) > 0):
 		return want, errors.New("give only one of a count, a list of GPUs and exclusive")
+	case request.Needs != api.Needs{} && (request.Exclusive || len(cards) > 0):
+		return want, errors.New("--model and --memory let sessiond choose the GPUs, " +
+			"so they cannot be used with --gpu-ids or --exclusive")
 	case want.Length != 0 && !want.Until.IsZero():
 		return want, errors.New("give a length or an end, and not both")
 	case unmanaged >= 0:

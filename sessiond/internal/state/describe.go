@@ -21,7 +21,7 @@ func (s *State) DescribeAll(bookings []booking.Booking) []api.Booking {
 			ID: b.ID, UID: b.UID, User: b.User, State: b.State, Count: b.Want.Count, GPUs: IndexesOf(s.CardsOf(b.GPUs)),
 			Start: b.Start, End: b.End, Note: b.Note, Exclusive: b.Want.Exclusive, Maintenance: b.Maintenance,
 			Run: b.Run, Rolling: b.Rolling, Name: b.Name, Estimate: b.Estimate, Nested: b.Nested,
-			Batch: b.Batch, Index: b.Index,
+			Batch: b.Batch, Index: b.Index, Needs: b.Want.Needs,
 		}
 		for _, guest := range b.Guests {
 			d.Guests = append(d.Guests, guest.User)

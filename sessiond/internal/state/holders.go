@@ -9,6 +9,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/models"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
@@ -70,7 +71,10 @@ const unknownUser = ^api.UID(0)
 func (s *State) Ground(ended func(process.ID) bool) booking.Ground {
 	g := booking.Ground{
 		Now: s.Now, GPUs: NamesOf(s.Bookable()), Ended: ended, WarnBefore: s.Policy.Booking.WarnBefore,
-		FIFO: s.Policy.Booking.Queue == policy.FIFO,
+		FIFO: s.Policy.Booking.Queue == policy.FIFO, Models: map[booking.GPU]api.Model{},
+	}
+	for _, card := range s.Inventory.Cards {
+		g.Models[booking.GPUOf(card.GPU)] = models.Of(card.GPU)
 	}
 	if !s.Policy.Enforce { // anyone may hold anything
 		return g
