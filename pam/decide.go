@@ -16,34 +16,41 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
-const retryInterval = 250 * time.Millisecond
+const (
+	retryInterval = 250 * time.Millisecond
+	tellAdmin     = "Please tell the administrator."
+)
 
-// decide has this process placed, proves the result and records it, all within timeout.
-func decide(login api.Login, timeout time.Duration, admitsWithoutJob func(context.Context) bool) api.Decision {
-	started := time.Now()
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+// decide has the login placed, proves the result and records it, all before the host stops waiting.
+func decide(
+	host host, login api.Login, started time.Time, timeout time.Duration, admitsWithoutJob func(context.Context) bool,
+) api.Decision {
+	after := func(tenths time.Duration) time.Time { return started.Add(timeout * tenths / 10) }
+	ctx, cancel := context.WithDeadline(context.Background(), after(9))
 	defer cancel()
 	// The daemon gives up before we stop listening, and that leaves time for the fallback.
-	login.Deadline = api.In(timeout * 7 / 10)
-	listening, stop := context.WithTimeout(ctx, timeout*8/10)
+	login.Deadline = api.In(time.Until(after(7)))
+	listening, stop := context.WithDeadline(ctx, after(8))
 	defer stop()
 
-	login.Open, _ = api.Probe(api.ProbeDir) // the proof below reports the error
-	client, placement, err := askDaemon(listening, login, api.In(timeout*4/10))
+	login.Open, _ = host.probe() // the proof below reports the error
+	client, placement, err := askDaemon(listening, login, after(4))
 	if err != nil {
-		placement = confineUnattended(login, withoutDaemon(ctx, login, err), timeout)
+		placement = confineUnattended(host, login, withoutDaemon(ctx, login, err), timeout)
 	} else {
 		defer client.Close()
 	}
 	if placement.Outcome == api.Refused && !booksGPUs() && admitsWithoutJob(ctx) {
 		placement.Outcome = api.Confined // the daemon confines a login before it refuses one, and the proof follows
 	}
-	open, err := api.Probe(api.ProbeDir)
-	if placement.Outcome != api.Adopted && !within(open, placement.Granted) { // a booking may have begun since the daemon answered
+	open, err := host.probe()
+	if placement.Outcome != api.Adopted && !within(open, placement.Granted) {
+		// A booking may have begun since the daemon answered.
 		fallback, _ := api.ReadFallback(api.FallbackFile)
 		placement.Granted = append(placement.Granted, fallback.Granted(login.UID, time.Now())...)
 	}
-	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open, Took: time.Since(started)}
+	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open}
+	decision.Took = time.Since(started)
 	if client == nil && switchedOff(login.Service) {
 		decision.Placement = api.Placement{Outcome: api.Exempt, Reason: "the gate was turned off during this login"}
 	}
@@ -55,18 +62,18 @@ func decide(login api.Login, timeout time.Duration, admitsWithoutJob func(contex
 }
 
 // askDaemon tries again until lastTry while no daemon is there, so that a restart goes unnoticed.
-func askDaemon(ctx context.Context, login api.Login, lastTry api.Instant) (*api.Client, api.Placement, error) {
+func askDaemon(ctx context.Context, login api.Login, lastTry time.Time) (*api.Client, api.Placement, error) {
 	for {
 		client, err := api.Dial(ctx)
 		if err == nil {
-			placement, placeErr := client.PlaceLogin(ctx, login)
+			placement, placeErr := client.PlaceParent(ctx, login)
 			if placeErr == nil {
 				return client, placement, nil
 			}
 			client.Close()
 			err = placeErr
 		}
-		if !errors.Is(err, api.ErrNotRunning) || lastTry.Left() < 0 {
+		if !errors.Is(err, api.ErrNotRunning) || time.Now().After(lastTry) {
 			return nil, api.Placement{}, err
 		}
 		time.Sleep(retryInterval)
@@ -75,7 +82,7 @@ func askDaemon(ctx context.Context, login api.Login, lastTry api.Instant) (*api.
 
 // withoutDaemon decides from the last good policy. The floor is what confines the login.
 func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placement {
-	placement := api.Placement{Outcome: api.Confined, Reason: cause.Error(), Notes: []string{"Please tell the administrator."}}
+	placement := api.Placement{Outcome: api.Confined, Reason: cause.Error(), Notes: []string{tellAdmin}}
 	fallback, err := api.ReadFallback(api.FallbackFile)
 	if err != nil {
 		placement.Reason += fmt.Sprintf(", and its last policy is lost (%v)", err)
@@ -104,17 +111,18 @@ func booksGPUs() bool {
 
 // confineUnattended puts a cron or at job under the floor, which without the daemon nothing else would do. Such a job
 // is lost if it is refused, and nobody waits for it, so this step has a timeout of its own.
-func confineUnattended(login api.Login, placement api.Placement, timeout time.Duration) api.Placement {
+func confineUnattended(host host, login api.Login, placement api.Placement, timeout time.Duration) api.Placement {
 	confined := placement.Outcome == api.Confined || placement.Outcome == api.Booked
 	if !api.Unattended(login.Service) || !confined || placement.Audit {
 		return placement
 	}
-	if open, err := api.Probe(api.ProbeDir); err == nil && within(open, placement.Granted) { // by pam_systemd
+	if open, err := host.probe(); err == nil && within(open, placement.Granted) { // by pam_systemd
 		return placement
 	}
+	host.waitLonger()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	if err := api.Confine(ctx, login.UID); err != nil { // the proof then refuses it
+	if err := api.Confine(ctx, login); err != nil { // the proof then refuses it
 		placement.Reason += ", and " + err.Error()
 	}
 	placement.Outcome = api.Confined
@@ -147,7 +155,7 @@ func proven(placement api.Placement, open []api.Device, probeErr error) api.Plac
 	if placement.Reason != "" {
 		doubt += " (" + placement.Reason + ")"
 	}
-	placement.Outcome, placement.Reason, placement.Notes = api.Refused, doubt, []string{"Please tell the administrator."}
+	placement.Outcome, placement.Reason, placement.Notes = api.Refused, doubt, []string{tellAdmin}
 	return placement
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -43,20 +44,38 @@ func TestBookedLoginMayOpenItsGrantAndNoMore(t *testing.T) {
 }
 
 func TestOptions(t *testing.T) {
-	for arg, c := range map[string]struct {
-		want       options
-		complaints int
-	}{
-		"debug":          {options{timeout: defaultTimeout, debug: true}, 0},
-		"timeout=1500ms": {options{timeout: 1500 * time.Millisecond}, 0},
-		"ask_account":    {options{timeout: defaultTimeout, askAccount: true}, 0},
-		"timeout=10":     {options{timeout: 10 * time.Second}, 0},
-		"timeout=0":      {options{timeout: defaultTimeout}, 1},
-		"timeout=1h":     {options{timeout: defaultTimeout}, 1},
-		"timout=5s":      {options{timeout: defaultTimeout}, 1},
+	standard := options{timeout: 5 * time.Second}
+	for word, want := range map[string]options{
+		"debug":           {timeout: standard.timeout, debug: true},
+		api.AskAccount:    {timeout: standard.timeout, askAccount: true},
+		"timeout=1500ms":  {timeout: 1500 * time.Millisecond},
+		"timeout=1.5s":    {timeout: 1500 * time.Millisecond},
+		"timeout=2s500ms": {timeout: 2500 * time.Millisecond},
+		"timeout=10":      {timeout: 10 * time.Second},
+		"timeout=1m0s":    {timeout: api.MaxTimeout},
 	} {
-		if got, complaints := parseOptions([]string{arg}); got != c.want || len(complaints) != c.complaints {
-			t.Errorf("%s: got %+v, %q", arg, got, complaints)
+		if got, valid := parseOption(word); got != want || !valid {
+			t.Errorf("%s: got %+v, %t", word, got, valid)
+		}
+	}
+	for _, word := range []string{
+		"timout=5s", "debugs", "timeout=", "timeout=0", "timeout=999ms", "timeout=61", "timeout=1h", "timeout=-5s",
+		"timeout=s", "timeout=5x", "timeout=5s5", "timeout=5sec", "timeout=nan", "timeout=inf", "timeout=.",
+	} {
+		if got, valid := parseOption(word); got != standard || valid {
+			t.Errorf("%s: got %+v, %t", word, got, valid)
+		}
+	}
+}
+
+func TestOnlyAWholeProbeProvesAnything(t *testing.T) {
+	open, err := parseProbe("1195:247\n0195:1\n1195:2\n\n")
+	if want := []api.Device{{Major: 195, Minor: 1}}; err != nil || !slices.Equal(open, want) {
+		t.Errorf("got %v, %v", open, err)
+	}
+	for _, reply := range []string{"", "\n", "1195:247\n", "1195:247\n1195", "1195:2\n\n", "Permission denied"} {
+		if open, err := parseProbe(reply); err == nil {
+			t.Errorf("%q: got %v", reply, open)
 		}
 	}
 }

@@ -1,91 +1,126 @@
-// The module's entry points. They start Go only when a session opens, and leave its host as it was.
+// The module's entry points. They run in the host, and do there what the child asks.
 #define _GNU_SOURCE 1
-#include <pthread.h>
-#include <security/pam_ext.h>
-#include <security/pam_modules.h>
+#include <errno.h>
 #include <security/pam_modutil.h>
-#include <signal.h>
-#include <sys/mman.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
-#include <syslog.h>
 #include <unistd.h>
 
-#include "_cgo_export.h"
+#include "module.h"
 
-// Go's runtime reserves about 1.6 GB of address space, and aborts if it cannot.
-#define ADDRESS_SPACE_NEEDED (2000000UL << 10)
+// A child has this much of the timeout. The rest is for finding out whether the user is exempt, if it fails.
+#define CHILD_PERCENT 95
 
-// Under 2 MB, or the kernel would back each of Go's threads with a huge page for as long as the login lasts.
-#define THREAD_STACK (1UL << 20)
+enum verdict { ADMITTED, REFUSED, NOT_STARTED, CRASHED, TIMED_OUT };
 
-// The runtime's constructor, which late_start.ld keeps the loader from running.
-extern void (*const go_runtime_start)(int argc, char **argv) __attribute__((weak, visibility("hidden")));
-
-// argv, the environment and an empty auxv, so that Go takes no setting from the host.
-static char *go_arguments[] = {
-	"pam_sessiond", NULL,
-	"GOMAXPROCS=1", "GOGC=off", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,asyncpreemptoff=1", NULL,
-	NULL, NULL,
+struct outcome {
+	enum verdict verdict;
+	int error; // why it has not started
+	struct namespaces namespaces;
 };
 
-// The signals whose handlers Go replaces.
-static const int go_signals[] = { SIGBUS, SIGFPE, SIGPIPE, SIGSEGV, SIGURG };
-#define GO_SIGNALS (sizeof(go_signals) / sizeof(*go_signals))
-
-static pid_t go_pid;
-
-// Only this module's Go runtime calls this. Its small mappings merge, and the kernel would fill them up to huge pages.
-__attribute__((visibility("hidden"))) void *mmap(void *at, size_t size, int access, int flags, int fd, off_t offset)
+static enum verdict serve(const struct login *login, const struct child *child, struct namespaces *namespaces,
+			  char *packet, int64_t deadline_ms)
 {
-	void *mapping = mmap64(at, size, access, flags, fd, offset);
+	const char *text = packet + 1;
+	ssize_t length;
 
-	if (mapping != MAP_FAILED)
-		madvise(mapping, size, MADV_NOHUGEPAGE);
-	return mapping;
-}
-
-// Go's threads inherit a full signal mask, so that the host's handlers stay on the host's thread.
-static void start_go(void)
-{
-	sigset_t all, mask;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &mask);
-	go_runtime_start(1, go_arguments);
-	pthread_sigmask(SIG_SETMASK, &mask, NULL);
-	go_pid = getpid();
-}
-
-// Returns the size that new threads had before.
-static size_t set_thread_stack(size_t size)
-{
-	pthread_attr_t defaults;
-	size_t before = size;
-
-	if (pthread_getattr_default_np(&defaults) == 0) {
-		pthread_attr_getstacksize(&defaults, &before);
-		pthread_attr_setstacksize(&defaults, size);
-		pthread_setattr_default_np(&defaults);
-		pthread_attr_destroy(&defaults);
+	while ((length = read_child(child, packet, MAX_PACKET - 1, deadline_ms)) > 0) {
+		packet[length] = '\0';
+		switch ((enum request)packet[0]) {
+		case SHOW_ERROR:
+			pam_error(login->pamh, "%s", text);
+			break;
+		case SHOW_INFO:
+			pam_info(login->pamh, "%s", text);
+			break;
+		case SET_VARIABLE:
+			pam_putenv(login->pamh, text);
+			break;
+		case JOIN:
+			open_namespace(namespaces, text);
+			break;
+		case PROBE:
+			send_probe(child->socket, text);
+			break;
+		case WAIT_LONGER:
+			deadline_ms += login->options.timeout_ms;
+			break;
+		case ADMIT:
+			return ADMITTED;
+		case REFUSE:
+			return REFUSED;
+		}
 	}
-	return before;
+	return length == 0 ? CRASHED : TIMED_OUT;
 }
 
-static int refuse(pam_handle_t *pamh, const char *reason)
+// Has a child do some work, by a percentage of the login's timeout. The child is gone when this returns.
+static struct outcome ask(const struct login *login, void (*work)(const struct login *, int), int percent)
 {
-	pam_syslog(pamh, LOG_ERR, "refused: %s", reason);
-	pam_error(pamh, "Access denied by gpu-sessiond: %s.", reason);
+	struct outcome outcome = { .verdict = NOT_STARTED };
+	char *packet = malloc(MAX_PACKET); // the user's limit on the stack may be small
+	struct child child;
+
+	outcome.error = packet ? start_child(&child, login, work) : ENOMEM;
+	if (!outcome.error) {
+		outcome.verdict = serve(login, &child, &outcome.namespaces, packet,
+					login->started_ms + login->options.timeout_ms * percent / 100);
+		end_child(&child, login);
+	}
+	free(packet);
+	return outcome;
+}
+
+static bool is_limited(int resource)
+{
+	struct rlimit limit;
+
+	return getrlimit(resource, &limit) == 0 && limit.rlim_max != RLIM_INFINITY;
+}
+
+// Nobody has decided, so only those get in whom nothing would have been done to.
+static int fail(const struct login *login, const struct outcome *outcome)
+{
+	char reason[160];
+
+	if (outcome->verdict == NOT_STARTED)
+		snprintf(reason, sizeof(reason), "could not start (%s)", strerror(outcome->error));
+	else
+		snprintf(reason, sizeof(reason), outcome->verdict == CRASHED ? "crashed" : "did not finish in time");
+	if (outcome->verdict == CRASHED && (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA)))
+		pam_syslog(login->pamh, LOG_ERR, "if a hard \"as\" or \"data\" limit in limits.conf is the cause, "
+						 "make it a soft one, or let this service have CAP_SYS_RESOURCE");
+	if (ask(login, admit_if_exempt, 100).verdict == ADMITTED) {
+		pam_syslog(login->pamh, LOG_ERR, "%s is let in unchecked: the process that checks a login %s",
+			   login->user, reason);
+		return PAM_SUCCESS;
+	}
+	pam_syslog(login->pamh, LOG_ERR, "%s is refused: the process that checks a login %s", login->user, reason);
+	pam_error(login->pamh, "Access denied by gpu-sessiond: the process that checks this login %s.", reason);
+	pam_error(login->pamh, "Please tell the administrator.");
 	return PAM_SESSION_ERR;
+}
+
+static void enter_job(const struct login *login, struct namespaces *namespaces)
+{
+	const char *warning = "This login could not join all of the job's namespaces (%s), so it may not see the job's /tmp.";
+
+	join_namespaces(namespaces);
+	if (namespaces->error) {
+		pam_syslog(login->pamh, LOG_WARNING, warning, strerror(namespaces->error));
+		pam_info(login->pamh, warning, strerror(namespaces->error));
+	}
 }
 
 int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **argv)
 {
-	struct sigaction handlers[GO_SIGNALS];
-	struct rlimit files, space;
+	struct login login = { .pamh = pamh, .flags = flags, .pid = getpid(), .options.timeout_ms = DEFAULT_TIMEOUT_MS };
 	const struct passwd *account = NULL;
-	const char *user;
-	size_t stack;
-	int result;
+	const char *user, *advice;
+	struct outcome outcome;
 
 	if (pam_get_user(pamh, &user, NULL) == PAM_SUCCESS)
 		account = pam_modutil_getpwnam(pamh, user);
@@ -93,29 +128,20 @@ int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **ar
 		return PAM_USER_UNKNOWN;
 	if (account->pw_uid == 0)
 		return PAM_SUCCESS;
-	if (!&go_runtime_start)
-		return refuse(pamh, "pam_sessiond.so was linked without late_start.ld; build it with make");
-	// Go's threads do not survive a fork, and a call into Go would hang.
-	if (go_pid && go_pid != getpid())
-		return refuse(pamh, "this service opened a session in the fork of another");
-	getrlimit(RLIMIT_AS, &space);
-	if (space.rlim_cur < ADDRESS_SPACE_NEEDED)
-		return refuse(pamh, "the address space limit is too low; set \"as\" in limits.conf to 2000000 or more");
+	login.user = account->pw_name;
+	login.uid = account->pw_uid;
+	login.started_ms = now_ms();
+	for (int i = 0; i < argc; i++) // a typing mistake must not stop logins
+		if ((advice = parse_option(&login.options, argv[i])))
+			pam_syslog(pamh, LOG_ERR, "ignoring \"%s\": %s", argv[i], advice);
 
-	getrlimit(RLIMIT_NOFILE, &files); // Go raises it
-	for (size_t i = 0; i < GO_SIGNALS; i++)
-		sigaction(go_signals[i], NULL, &handlers[i]);
-	stack = set_thread_stack(THREAD_STACK);
-	if (!go_pid)
-		start_go();
-
-	result = openSession(pamh, flags, argc, (char **)argv, account->pw_uid, account->pw_name);
-
-	for (size_t i = 0; i < GO_SIGNALS; i++)
-		sigaction(go_signals[i], &handlers[i], NULL);
-	setrlimit(RLIMIT_NOFILE, &files);
-	set_thread_stack(stack);
-	return result;
+	outcome = ask(&login, decide_in_go, CHILD_PERCENT);
+	if (outcome.verdict == ADMITTED)
+		enter_job(&login, &outcome.namespaces);
+	close_namespaces(&outcome.namespaces);
+	if (outcome.verdict == ADMITTED)
+		return PAM_SUCCESS;
+	return outcome.verdict == REFUSED ? PAM_SESSION_ERR : fail(&login, &outcome);
 }
 
 // A scope ends with its processes, so there is nothing to undo.

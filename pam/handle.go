@@ -2,12 +2,10 @@
 package main
 
 /*
-#cgo LDFLAGS: -lpam
-#include <security/pam_ext.h>
-#include <security/pam_modules.h>
+#cgo LDFLAGS: -lpam -Wl,--wrap=pthread_create
 #include <stdlib.h>
-#include <sys/types.h>
-#include <syslog.h>
+
+#include "module.h"
 
 static inline const char *item(pam_handle_t *pamh, int type)
 {
@@ -18,7 +16,6 @@ static inline const char *item(pam_handle_t *pamh, int type)
 }
 
 // cgo cannot call variadic functions.
-static inline void tell(pam_handle_t *pamh, int style, const char *text) { pam_prompt(pamh, style, NULL, "%s", text); }
 static inline void note(pam_handle_t *pamh, int priority, const char *text) { pam_syslog(pamh, priority, "%s", text); }
 */
 import "C"
@@ -34,50 +31,37 @@ import (
 
 func main() {}
 
-// openSession runs on the host's own thread, and only it may use the PAM handle.
+// openSession runs in the child, whose PAM handle is a copy: it can be read, but only the host's counts.
 //
 //export openSession
-func openSession(pamh *C.pam_handle_t, flags, argc C.int, argv **C.char, uid C.uid_t, user *C.char) C.int {
-	started := time.Now()
-	pam := handle{pamh}
-	var args []string
-	for _, arg := range unsafe.Slice(argv, argc) {
-		args = append(args, C.GoString(arg))
-	}
-	opts, complaints := parseOptions(args)
-	for _, complaint := range complaints {
-		pam.log(C.LOG_ERR, complaint)
-	}
-
+func openSession(session *C.struct_login, socket C.int) {
+	pam, host, opts := handle{session.pamh}, host{int(socket)}, optionsOf(session.options)
+	started := time.Now().Add(-time.Duration(C.now_ms()-session.started_ms) * time.Millisecond)
 	login := api.Login{
-		UID: api.UID(uid), User: C.GoString(user), Service: pam.item(C.PAM_SERVICE), Connection: pam.getenv("SSH_CONNECTION"),
+		UID: api.UID(session.uid), User: C.GoString(session.user), PID: int(session.pid),
+		Service: pam.item(C.PAM_SERVICE), Connection: pam.getenv("SSH_CONNECTION"),
 	}
-	decision := decide(login, opts.timeout, func(ctx context.Context) bool {
+	decision := decide(host, login, started, opts.timeout, func(ctx context.Context) bool {
 		return opts.askAccount && pam.admitsWithoutJob(ctx)
 	})
 	if opts.debug {
 		pam.log(C.LOG_DEBUG, fmt.Sprintf("decided in %s: %s", time.Since(started), api.Encode(decision)))
 	}
 
-	if decision.Placement.Audit {
-		return C.PAM_SUCCESS
+	switch placement := decision.Placement; {
+	case placement.Audit:
+		host.send(C.ADMIT, "")
+	case placement.Outcome == api.Refused:
+		host.send(C.SHOW_ERROR, decision.Message("login")...)
+		host.send(C.REFUSE, "")
+	default:
+		host.send(C.SET_VARIABLE, placement.Env...)
+		if session.flags&C.PAM_SILENT == 0 {
+			host.send(C.SHOW_INFO, decision.Message("login")...)
+		}
+		host.send(C.JOIN, placement.Namespaces...)
+		host.send(C.ADMIT, "")
 	}
-	if decision.Placement.Outcome == api.Refused {
-		pam.tell(C.PAM_ERROR_MSG, decision.Message("login")...)
-		return C.PAM_SESSION_ERR
-	}
-	for _, variable := range decision.Placement.Env {
-		pam.putenv(variable)
-	}
-	if flags&C.PAM_SILENT == 0 {
-		pam.tell(C.PAM_TEXT_INFO, decision.Message("login")...)
-	}
-	if err := join(decision.Placement.Namespaces); err != nil {
-		text := fmt.Sprintf("This login could not join the job's namespaces (%v), so it does not see the job's /tmp.", err)
-		pam.warn(text)
-		pam.tell(C.PAM_TEXT_INFO, text)
-	}
-	return C.PAM_SUCCESS
 }
 
 // handle is libpam, in Go's types.
@@ -90,16 +74,6 @@ func (h handle) item(kind C.int) string { return C.GoString(C.item(h.pamh, kind)
 func (h handle) getenv(name string) (value string) {
 	inC(name, func(name *C.char) { value = C.GoString(C.pam_getenv(h.pamh, name)) })
 	return value
-}
-
-func (h handle) putenv(variable string) {
-	inC(variable, func(variable *C.char) { C.pam_putenv(h.pamh, variable) })
-}
-
-func (h handle) tell(style C.int, lines ...string) {
-	for _, line := range lines {
-		inC(line, func(line *C.char) { C.tell(h.pamh, style, line) })
-	}
 }
 
 func (h handle) log(priority C.int, text string) {

@@ -1,5 +1,5 @@
 /*
- * Takes the Go runtime's constructor out of .init_array, for entry.c to call.
+ * Takes the Go runtime's constructor out of .init_array, for runtime.c to call in a child.
  * PAM loads every module before authentication, for root too. Started there, Go would
  * run threads in an unauthenticated sshd, race with pam_limits, and could lock root out.
  */

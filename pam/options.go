@@ -1,18 +1,9 @@
 package main
 
-import (
-	"fmt"
-	"strconv"
-	"strings"
-	"time"
+// #include "module.h"
+import "C"
 
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
-)
-
-const (
-	defaultTimeout = 5 * time.Second
-	minTimeout     = time.Second
-)
+import "time"
 
 // options are the words after the module's name on its PAM line.
 type options struct {
@@ -21,30 +12,13 @@ type options struct {
 	askAccount bool
 }
 
-// parseOptions keeps the default for a word that is wrong: a typing mistake must not stop logins.
-func parseOptions(args []string) (opts options, complaints []string) {
-	opts.timeout = defaultTimeout
-	for _, arg := range args {
-		value, isTimeout := strings.CutPrefix(arg, "timeout=")
-		switch {
-		case arg == "debug":
-			opts.debug = true
-		case arg == api.AskAccount:
-			opts.askAccount = true
-		case isTimeout:
-			if _, err := strconv.Atoi(value); err == nil {
-				value += "s" // as other PAM modules read a bare number
-			}
-			timeout, err := time.ParseDuration(value)
-			if err != nil || timeout < minTimeout || timeout > api.MaxTimeout {
-				complaints = append(complaints, fmt.Sprintf("ignoring %q: give a time from 1s to 60s, such as timeout=5s", arg))
-				continue
-			}
-			opts.timeout = timeout
-		default:
-			complaints = append(complaints,
-				fmt.Sprintf("ignoring %q: the options are timeout=5s, debug and %s", arg, api.AskAccount))
-		}
-	}
-	return opts, complaints
+func optionsOf(o C.struct_options) options {
+	return options{time.Duration(o.timeout_ms) * time.Millisecond, bool(o.debug), bool(o.ask_account)}
+}
+
+// parseOption is how tests, which cannot use cgo, reach options.c.
+func parseOption(word string) (_ options, valid bool) {
+	parsed := C.struct_options{timeout_ms: C.DEFAULT_TIMEOUT_MS}
+	inC(word, func(word *C.char) { valid = C.parse_option(&parsed, word) == nil })
+	return optionsOf(parsed), valid
 }

@@ -61,6 +61,15 @@ func (c *Client) PlaceLogin(ctx context.Context, login Login) (Placement, error)
 	return result[Placement](ctx, c.call(ctx, "PlaceLogin", Encode(login)))
 }
 
+// PlaceParent is PlaceLogin for the parent of the calling process, which login.PID must name.
+func (c *Client) PlaceParent(ctx context.Context, login Login) (Placement, error) {
+	call := c.call(ctx, "PlaceParent", Encode(login))
+	if busErr, _ := errors.AsType[dbus.Error](call.Err); busErr.Name == "org.freedesktop.DBus.Error.UnknownMethod" {
+		return Placement{}, fmt.Errorf("%w in the version that is installed, and must be restarted", ErrNotRunning)
+	}
+	return result[Placement](ctx, call)
+}
+
 // RecordLogin tells the daemon how a login ended up. Only root may call it.
 func (c *Client) RecordLogin(ctx context.Context, decision Decision) error {
 	return explain(ctx, c.call(ctx, "RecordLogin", Encode(decision)).Err)

@@ -11,9 +11,12 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// Confine moves this process into a scope under a user's slice that opens no GPU. It is for the module, when no
-// daemon answers. A daemon that starts later gives the scope its user's rule.
-func Confine(ctx context.Context, uid UID) error {
+// LoginScope makes up a name for the scope of a login that logind has given none.
+func LoginScope(pid int) string { return fmt.Sprintf("sessiond-%d-%06x.scope", pid, rand.IntN(1<<24)) }
+
+// Confine moves a login's process into a scope under its user's slice that opens no GPU. It is for the module, when
+// no daemon answers. A daemon that starts later gives the scope its user's rule.
+func Confine(ctx context.Context, login Login) error {
 	type entry struct{ Device, Access string }
 	type property struct {
 		Name  string
@@ -30,11 +33,11 @@ func Confine(ctx context.Context, uid UID) error {
 			allowed = append(allowed, e)
 		}
 	}
-	scope := fmt.Sprintf("sessiond-%d-%x.scope", os.Getpid(), rand.Uint32())
+	scope := LoginScope(login.PID)
 	properties := []property{
-		{"Description", dbus.MakeVariant("Login of user " + uid.String())},
-		{"Slice", dbus.MakeVariant("user-" + uid.String() + ".slice")},
-		{"PIDs", dbus.MakeVariant([]uint32{uint32(os.Getpid())})},
+		{"Description", dbus.MakeVariant("Login of user " + login.UID.String())},
+		{"Slice", dbus.MakeVariant("user-" + login.UID.String() + ".slice")},
+		{"PIDs", dbus.MakeVariant([]uint32{uint32(login.PID)})},
 		{"DeviceAllow", dbus.MakeVariant(allowed)},
 		{"TasksMax", dbus.MakeVariant(^uint64(0))},
 		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
@@ -52,7 +55,7 @@ func Confine(ctx context.Context, uid UID) error {
 	call := conn.Object(systemd, "/org/freedesktop/systemd1").CallWithContext(ctx,
 		systemd+".Manager.StartTransientUnit", 0, scope, "fail", properties, noOtherUnits)
 	for err = call.Err; err == nil; err = ctx.Err() { // systemd answers before it moves the process
-		if cgroups, _ := os.ReadFile("/proc/self/cgroup"); inScope(string(cgroups), scope) {
+		if cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", login.PID)); inScope(string(cgroups), scope) {
 			return nil
 		}
 		time.Sleep(10 * time.Millisecond)

@@ -1,12 +1,17 @@
 package api
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
 // FallbackFile is kept by the daemon, and read by the module when the daemon does not answer.
 const FallbackFile = StateDir + "/fallback.json"
+
+// ExemptFile repeats who is exempt, in a form that the module can read when its Go fails.
+const ExemptFile = StateDir + "/exempt"
 
 // FallbackVersion is the format of the fallback file.
 const FallbackVersion = 1
@@ -51,6 +56,23 @@ func (f Fallback) Bars(login Login, now time.Time) string {
 		}
 	}
 	return ""
+}
+
+// ExemptLines returns the content of ExemptFile: "user NAME", "group NAME" or, in audit mode, "everyone".
+func (f Fallback) ExemptLines() (lines []byte) {
+	if f.Audit {
+		return []byte("everyone\n")
+	}
+	add := func(kind string, names []string) {
+		for _, name := range names {
+			if !strings.Contains(name, "\n") { // no account has such a name
+				lines = fmt.Appendf(lines, "%s %s\n", kind, name)
+			}
+		}
+	}
+	add("user", f.Exempt.Users)
+	add("group", f.Exempt.Groups)
+	return lines
 }
 
 // Unattended reports whether a PAM service runs jobs for users who are away. A job that it is refused is lost.

@@ -42,6 +42,7 @@ const MaxTimeout = time.Minute
 type Login struct {
 	UID        UID     `json:"uid"`
 	User       string  `json:"user"`
+	PID        int     `json:"pid,omitempty"` // its process, where that is the caller's parent
 	Service    string  `json:"service"`
 	Connection string  `json:"connection,omitempty"` // SSH_CONNECTION
 	Deadline   Instant `json:"deadline"`             // after this the daemon leaves the process alone

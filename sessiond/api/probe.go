@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 
@@ -50,17 +51,26 @@ func Probe(dir string) ([]Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !slices.Contains(names, Canary.String()) {
+	filtered := map[string]bool{}
+	for _, name := range names {
+		// access(2) uses the real uid, which under atd cannot pass the parent directory.
+		filtered[name] = Filtered(int(nodes.Fd()), name)
+	}
+	return OpenAmong(dir, filtered)
+}
+
+// OpenAmong is the result of Probe, given what Filtered says of each node in dir.
+func OpenAmong(dir string, filtered map[string]bool) ([]Device, error) {
+	if _, probed := filtered[Canary.String()]; !probed {
 		return nil, fmt.Errorf("%s lacks its nodes", dir)
 	}
 	open := []Device{}
-	for _, name := range names {
+	for _, name := range slices.Sorted(maps.Keys(filtered)) {
 		device, err := ParseDevice(name)
 		if err != nil {
 			return nil, err
 		}
-		// access(2) uses the real uid, which under atd cannot pass the parent directory.
-		if !Filtered(int(nodes.Fd()), name) {
+		if !filtered[name] {
 			open = append(open, device)
 		}
 	}

@@ -116,7 +116,7 @@ func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule, open 
 	case found:
 		err = g.setProperty(ctx, scope.Name, rule.of(scope.Name))
 	default:
-		scope = Scope{uid, fmt.Sprintf("sessiond-%d-%.6s.scope", pid, rand.Text())}
+		scope = Scope{uid, api.LoginScope(pid)}
 		err = g.startScope(ctx, scope, fmt.Sprintf("Login of user %d", uid), pid, rule)
 	}
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -141,6 +142,35 @@ func TestLoginGetsTheJobsDisplay(t *testing.T) {
 	wantEqual(t, "variables", login(t, "alice").run(show), id+" "+display+" "+authority)
 	setPolicy(t, "slurm.x11 = false")
 	wantEqual(t, "variables without x11", login(t, "alice").run(show), id+" none none")
+}
+
+func TestLoginJoinsTheJobsUserNamespace(t *testing.T) {
+	if platform.Suite != "forky" {
+		t.Skip("namespace/linux needs Slurm 25.11")
+	}
+	inLab(t)
+	writeFile(t, "/etc/slurm/namespace.yaml", `defaults:
+  auto_base_path: true
+  base_path: /var/spool/job-tmp
+  clone_ns_flags: [CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER]
+`)
+	reconfigureSlurm(t, "echo NamespaceType=namespace/linux >>slurm.conf")
+	const namespaces = "readlink /proc/self/ns/user /proc/self/ns/pid /proc/self/ns/mnt"
+	id := sbatch(t, "alice", "--gres=gpu:1 --wrap '"+namespaces+" >/tmp/of-the-job; "+jobScript+"'")
+	j := awaitJob(t, id)
+	outside := root(t).run("readlink /proc/self/ns/user")
+	var alice shell
+	for _, auth := range allAuths {
+		alice = loginBy(t, "alice", auth)
+		wantText(t, alice.screen("tty"), "is in job "+id, "/dev/pts/")
+		alice.isIn(j)
+		inside := alice.run(namespaces)
+		wantEqual(t, "namespaces", inside, alice.run("cat /tmp/of-the-job"))
+		wantEqual(t, "it has the machine's user namespace", strings.Contains(inside, outside), false)
+	}
+	root(t).run("scancel %s", id)
+	alice.awaitDisconnect()
+	root(t).await("! squeue -h | grep .")
 }
 
 func TestLoginSeesTheJobsPrivateTmp(t *testing.T) {

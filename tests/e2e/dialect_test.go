@@ -32,10 +32,10 @@ func TestNewerSlurmDialects(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			startFakeStepd(t, "90000", c.flags+" -namespaces")
 			alice := login(t, "alice")
-			wantText(t, alice.screen("true"), "is in job 90000, with GPU 3.", "could not join the job's user namespace")
+			wantText(t, alice.screen("true"), "is in job 90000, with GPU 3.")
 			wantText(t, alice.cgroup(), c.cgroup)
 			alice.opens(nodes(1))
-			wantEqual(t, "the job's /tmp", alice.run("cat /tmp/of-the-job"), "private")
+			wantEqual(t, "user namespace", alice.run("readlink /proc/self/ns/user"), alice.run("cat /tmp/of-the-job"))
 			wantEqual(t, "the first process of its PID namespace", alice.run("cat /proc/1/comm; test -d /proc/$$"), "sleep")
 		})
 	}

@@ -155,8 +155,8 @@ func TestOnlyRootPlacesLoginsAndReloads(t *testing.T) {
 	alice := login(t, "alice")
 	refusedBy := func(phrase string) {
 		t.Helper()
-		for _, method := range []string{`PlaceLogin 'string:{"uid":1003}'`, "RecordLogin string:{}", "ReloadPolicy",
-			"Reap boolean:true"} {
+		for _, method := range []string{`PlaceLogin 'string:{"uid":1003}'`, "PlaceParent string:{}",
+			"RecordLogin string:{}", "ReloadPolicy", "Reap boolean:true"} {
 			alice.fails(1, fmt.Sprintf(call, method), "AccessDenied", phrase)
 		}
 		alice.fails(1, "sessiond policy reload", "only root")

@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -75,15 +77,21 @@ func attachFilter(cgroup string) {
 
 // makeNamespaces does as the namespace/linux plugin.
 func makeNamespaces() (made []namespace) {
-	holder := exec.CommandContext(context.Background(), "unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c",
-		"mount -t tmpfs job /tmp && echo private >/tmp/of-the-job && echo ready && exec sleep 1h")
+	holder := exec.CommandContext(context.Background(), "sh", "-c",
+		`mount --make-rprivate / && mount -t proc proc /proc && mount -t tmpfs job /tmp &&
+		readlink /proc/self/ns/user >/tmp/of-the-job && echo ready && exec sleep 1h`)
+	everyone := []syscall.SysProcIDMap{{Size: math.MaxUint32}}
+	holder.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
+		UidMappings: everyone, GidMappings: everyone, GidMappingsEnableSetgroups: true,
+	}
 	ready := must(holder.StdoutPipe())
 	check(holder.Start())
 	must(bufio.NewReader(ready).ReadString('\n'))
 	for _, ns := range []struct {
 		name string
 		kind int32
-	}{{"mnt", unix.CLONE_NEWNS}, {"pid_for_children", unix.CLONE_NEWPID}, {"user", unix.CLONE_NEWUSER}} {
+	}{{"user", unix.CLONE_NEWUSER}, {"mnt", unix.CLONE_NEWNS}, {"pid", unix.CLONE_NEWPID}} {
 		made = append(made, namespace{ns.kind, must(os.Open(fmt.Sprintf("/proc/%d/ns/%s", holder.Process.Pid, ns.name)))})
 	}
 	return made

@@ -30,6 +30,25 @@ func (c Caller) Open() (*process.Handle, error) {
 	return p, nil
 }
 
+// OpenParent holds the caller's parent, whose number the caller gives. A process never gets back a parent that it
+// has lost, so if that number is its parent's after the opening, the handle is of no later process with the number.
+func (c Caller) OpenParent(pid int) (*process.Handle, error) {
+	child, err := c.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer child.Close()
+	parent, err := Caller{c.UID, pid}.Open()
+	if err != nil {
+		return nil, err
+	}
+	if stat, err := process.Stat(c.PID); err != nil || stat.PPID != pid || pid == 1 || !child.Alive() {
+		parent.Close()
+		return nil, fmt.Errorf("process %d is not the caller's parent", pid)
+	}
+	return parent, nil
+}
+
 // ID names the caller's process for good.
 func (c Caller) ID() (process.ID, error) {
 	p, err := c.Open()

@@ -33,6 +33,7 @@ func (*Gate) Publish(s *state.State) error {
 	return errors.Join(
 		s.Inventory.MakeNodes(s.CardsInUse()), gate.MakeProbeNodes(s.Inventory.Select(true)),
 		durable.WriteDocument(api.FallbackFile, s.Fallback(), 0o600),
+		durable.Replace(api.ExemptFile, s.Policy.Fallback(s.Mode).ExemptLines(), 0o600),
 		durable.WriteDocument(api.BegunFile, begun, 0o644))
 }
 

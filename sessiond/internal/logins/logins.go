@@ -122,14 +122,17 @@ func (l *Service) placeInJob(
 		return s.Policy.AdoptionFailed(placement.Job, err), nil
 	}
 	placement.Env = adopted.Env
+	var user []string
 	for _, namespace := range adopted.Namespaces {
-		if namespace.Kind == unix.CLONE_NEWUSER { // the kernel lets only a process with one thread join it
-			placement.Notes = append(placement.Notes, "This login could not join the job's user namespace.")
+		path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.File.Fd())
+		if namespace.Kind == unix.CLONE_NEWUSER {
+			user = append(user, path)
 		} else {
-			path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.File.Fd())
 			placement.Namespaces = append(placement.Namespaces, path)
 		}
 	}
+	// That one comes last: joining it gives up the right to join others, and fails in a host that has threads.
+	placement.Namespaces = append(placement.Namespaces, user...)
 	if len(adopted.Namespaces) > 0 {
 		time.AfterFunc(api.MaxTimeout, adopted.Close) // by then the module has opened them
 	}

@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/logins"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/report"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/requests"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
 // Services do the work of the methods.
@@ -62,6 +64,18 @@ func Serve(ctx context.Context, bus *dbus.Conn, services Services) error {
 func (s *service) PlaceLogin(
 	sender dbus.Sender, request api.Document[api.Login],
 ) (api.Document[api.Placement], *dbus.Error) {
+	return s.place(sender, request, func(c caller.Caller, _ int) (*process.Handle, error) { return c.Open() })
+}
+
+func (s *service) PlaceParent(
+	sender dbus.Sender, request api.Document[api.Login],
+) (api.Document[api.Placement], *dbus.Error) {
+	return s.place(sender, request, caller.Caller.OpenParent)
+}
+
+func (s *service) place(
+	sender dbus.Sender, request api.Document[api.Login], open func(c caller.Caller, pid int) (*process.Handle, error),
+) (api.Document[api.Placement], *dbus.Error) {
 	return answer(s, sender, rootOnly, func(_ context.Context, c caller.Caller) (api.Placement, error) {
 		login, err := request.Decode()
 		if err != nil {
@@ -69,7 +83,7 @@ func (s *service) PlaceLogin(
 		}
 		ctx, cancel := context.WithTimeout(s.ctx, login.Deadline.Left())
 		defer cancel()
-		process, err := c.Open()
+		process, err := open(c, login.PID)
 		if err != nil {
 			return api.Placement{}, err
 		}
@@ -86,7 +100,7 @@ func (s *service) RecordLogin(sender dbus.Sender, request api.Document[api.Decis
 	return s.handle(sender, rootOnly, func(ctx context.Context, c caller.Caller) error {
 		decision, err := request.Decode()
 		if err == nil {
-			s.Logins.Record(ctx, decision, c.PID)
+			s.Logins.Record(ctx, decision, cmp.Or(decision.Login.PID, c.PID))
 		}
 		return err
 	})
