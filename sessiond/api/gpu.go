@@ -1,5 +1,7 @@
 package api
 
+import "fmt"
+
 // Vendor is who makes a GPU.
 type Vendor string
 
@@ -42,3 +44,10 @@ func (g GPU) Address() string {
 	}
 	return g.Bus
 }
+
+// Unidentified reports whether the GPU is a part that the driver has not described. It cannot be told from another
+// that had its place before, so no booking of a part opens it.
+func (g GPU) Unidentified() bool { return g.IsPart() && g.Part.Profile == "" }
+
+// Place is "0:1" for part 1 of card 0, as NVIDIA's tools write it.
+func (p Part) Place() string { return fmt.Sprintf("%d:%d", p.Card, p.Number) }

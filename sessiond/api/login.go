@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -91,8 +92,14 @@ func (d Decision) GPUs() Indexes {
 	if d.Placement.Outcome == Refused && !d.Placement.Audit {
 		return indexes
 	}
+	open := slices.Clone(d.Open)
 	for _, gpu := range d.Placement.GPUs {
-		if !gpu.Managed || slices.Contains(d.Open, gpu.Device) {
+		if !gpu.Managed { // its card is not probed
+			open = append(open, gpu.Device, gpu.Part.CardDevice)
+		}
+	}
+	for _, gpu := range d.Placement.GPUs {
+		if slices.Contains(open, gpu.Device) && slices.Contains(open, cmp.Or(gpu.Part.CardDevice, gpu.Device)) {
 			indexes = append(indexes, gpu.Index)
 		}
 	}

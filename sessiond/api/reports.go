@@ -15,8 +15,9 @@ type GPUState string
 // The states of a GPU. Where several hold, the last of them does.
 const (
 	GPUFree        GPUState = "free"
-	GPUHeld        GPUState = "held"     // although nobody has a claim; a service counts only if it computes
-	GPUAssigned    GPUState = "assigned" // to a service, by the policy
+	GPUUnavailable GPUState = "unavailable" // because of how its card is split; a warning says more
+	GPUHeld        GPUState = "held"        // although nobody has a claim; a service counts only if it computes
+	GPUAssigned    GPUState = "assigned"    // to a service, by the policy
 	GPUClaimed     GPUState = "claimed"
 	GPUPending     GPUState = "pending" // its booking waits for a holder
 	GPUMaintenance GPUState = "maintenance"

@@ -46,7 +46,7 @@ func follows(b Booking, had []Booking) bool {
 	return !slices.ContainsFunc(b.GPUs, func(gpu GPU) bool {
 		return !slices.ContainsFunc(had, func(last Booking) bool {
 			leaves := slices.ContainsFunc(last.Guests, func(guest Guest) bool { return !b.Admits(guest.UID) })
-			return last.UID == b.UID && gpu.In(last.GPUs) && !leaves
+			return last.UID == b.UID && gpu.CoveredBy(last.GPUs) && !leaves
 		})
 	})
 }
@@ -150,6 +150,9 @@ func (c *Calendar) HandOver(g Ground, shutOut func(api.UID) bool) {
 		return !mine && shutOut(l.UID)
 	})
 	for i, b := range c.Bookings {
+		if slices.ContainsFunc(b.GPUs, func(gpu GPU) bool { return slices.Contains(g.Absent, gpu) }) {
+			continue
+		}
 		contests := func(l Leftover) bool { return !b.Admits(l.UID) && l.GPU.In(b.GPUs) }
 		if b.State == api.Pending && !slices.ContainsFunc(c.Leftovers, contests) && !g.heldByOthers(b.GPUs, b) {
 			c.Bookings[i].State, c.Bookings[i].Since = api.Active, g.Now

@@ -3,6 +3,7 @@
 package booking
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,25 +12,76 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
-// GPU names a card across reboots, which its minor and its index do not.
+// GPU names a card, or a part of one, across reboots, which its minor and its index do not.
 type GPU struct {
 	UUID  string `json:"uuid,omitempty"`
 	Bus   string `json:"bus"`
 	Index int    `json:"index"` // when it was booked; only for the history
+	Part  Part   `json:"part,omitzero"`
+}
+
+// Part names a MIG instance or a partition. Its UUID is not enough: the driver derives that from where the part lies
+// on its card, so a part of another size can have the same.
+type Part struct {
+	Name     string `json:"name"`
+	Profile  string `json:"profile,omitempty"`
+	CardUUID string `json:"card_uuid,omitempty"`
 }
 
 // GPUOf names a card.
-func GPUOf(card api.GPU) GPU { return GPU{card.UUID, card.Bus, card.Index} }
+func GPUOf(card api.GPU) GPU {
+	return GPU{card.UUID, card.Bus, card.Index, Part{card.Part.Name, card.Part.Profile, card.Part.CardUUID}}
+}
 
-// Is goes by the address only for want of a UUID, which the driver may not know until the card is first used.
+// IsPart reports whether g is a MIG instance or a partition.
+func (g GPU) IsPart() bool { return g.Part.Name != "" }
+
+// Phrase names a GPU without its index, which may since have gone to another.
+func (g GPU) Phrase() string {
+	if g.IsPart() {
+		return fmt.Sprintf("the %s instance %s of the card at %s", g.Part.Profile, g.Part.Name, g.Bus)
+	}
+	return "the card at " + g.Bus
+}
+
+// Is reports whether two names may lead to the same hardware, so that two users cannot have them at one time.
+// That is so of a card and each of its parts, and of a part that is not identified and any that has had its place.
 func (g GPU) Is(other GPU) bool {
-	if g.UUID != "" && other.UUID != "" {
-		return g.UUID == other.UUID
+	if !g.IsPart() || !other.IsPart() {
+		return g.onCardOf(other)
+	}
+	unidentified := g.Part.Profile == "" || other.Part.Profile == ""
+	return g.Part.Name == other.Part.Name && g.onCardOf(other) &&
+		(unidentified || g.UUID == other.UUID && g.Part.Profile == other.Part.Profile)
+}
+
+// Covers reports whether a booking of g opens other. That of a card opens its parts. That of a part opens no other
+// part, and not its card.
+func (g GPU) Covers(other GPU) bool {
+	return g.Is(other) && (!g.IsPart() || other.IsPart() && g.Part.Profile == other.Part.Profile)
+}
+
+// CoveredBy reports whether any of gpus covers g.
+func (g GPU) CoveredBy(gpus []GPU) bool {
+	return slices.ContainsFunc(gpus, func(booked GPU) bool { return booked.Covers(g) })
+}
+
+// onCardOf goes by the address only for want of a UUID, which the driver may not know until the card is first used.
+func (g GPU) onCardOf(other GPU) bool {
+	if mine, theirs := g.cardUUID(), other.cardUUID(); mine != "" && theirs != "" {
+		return mine == theirs
 	}
 	return g.Bus == other.Bus
 }
 
-// In reports whether g is one of gpus.
+func (g GPU) cardUUID() string {
+	if g.IsPart() {
+		return g.Part.CardUUID
+	}
+	return g.UUID
+}
+
+// In reports whether g Is one of gpus.
 func (g GPU) In(gpus []GPU) bool { return slices.ContainsFunc(gpus, g.Is) }
 
 // Limits bind one user. 0 is no limit.

@@ -33,6 +33,7 @@ type Ground struct {
 	GPUs       []GPU     // that can be booked, by index
 	Holds      []Hold    // but for those of services
 	Busy       []GPU     // that a service computes on; they are given last, but are in nobody's way
+	Absent     []GPU     // booked parts of cards that the machine does not have now; their bookings stay pending
 	Ended      func(process.ID) bool
 	WarnBefore []when.Duration
 	Boot       string // names this boot of the machine
@@ -79,7 +80,7 @@ func (c Calendar) Select(match func(Booking) bool) (bookings []Booking) {
 
 // On returns the booking that a GPU is under now, pending or active.
 func (c Calendar) On(gpu GPU) (Booking, bool) {
-	i := slices.IndexFunc(c.Bookings, func(b Booking) bool { return b.Begun() && !b.Nested && gpu.In(b.GPUs) })
+	i := slices.IndexFunc(c.Bookings, func(b Booking) bool { return b.Begun() && !b.Nested && gpu.CoveredBy(b.GPUs) })
 	if i < 0 {
 		return Booking{}, false
 	}

@@ -146,7 +146,9 @@ func TestEachWarningComesOnceAndOnlyIfItIsNews(t *testing.T) {
 
 func TestGPUIsKnownByItsAddressOnlyWithoutAUUID(t *testing.T) {
 	booked := GPU{UUID: "a", Bus: "1"}
-	for card, want := range map[GPU]bool{{"a", "2", 3}: true, {"b", "1", 0}: false, {"", "1", 0}: true, {"", "2", 0}: false} {
+	for card, want := range map[GPU]bool{
+		{UUID: "a", Bus: "2", Index: 3}: true, {UUID: "b", Bus: "1"}: false, {Bus: "1"}: true, {Bus: "2"}: false,
+	} {
 		if booked.Is(card) != want {
 			t.Errorf("%v: want %v", card, want)
 		}

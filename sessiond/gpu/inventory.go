@@ -23,6 +23,11 @@ type Card struct {
 	DRM []api.Device
 	Own []api.Device // other nodes that lead to it alone
 	Via []api.Device // nodes that it takes to use it, and that other parts of its card use too
+
+	// NoInstances is a card in MIG mode that has none. Its node opens, but nothing can compute on it.
+	NoInstances bool
+
+	made int64 // differs for a MIG instance that has been destroyed and made again
 }
 
 // Nodes are all the devices that lead to this card alone. Whoever has one open holds the card.
@@ -52,9 +57,10 @@ func (inv *Inventory) claim(nodes []api.Device) {
 // Survey is what the kernel says of its drivers without calling into any. It is cheap,
 // and when it has not changed, neither has the inventory.
 type Survey struct {
-	CharDrivers string                // from /proc/devices
-	Buses       []string              // of NVIDIA's GPUs
-	DRM         map[api.Device]string // each node's path under /sys/devices
+	CharDrivers string                   // from /proc/devices
+	Buses       []string                 // of NVIDIA's GPUs
+	DRM         map[api.Device]string    // each node's path under /sys/devices
+	mig         map[uint32][]gpuInstance // by the minor of their card
 }
 
 // TakeSurvey reads a survey from the root of a file system.
@@ -107,7 +113,7 @@ func Find() Inventory {
 	root := os.DirFS("/")
 	survey, _ := TakeSurvey(root)
 	inventory, _ := survey.Inventory(root)
-	return inventory
+	return inventory.With(SavedDetails())
 }
 
 func sortedDevices(nodes map[api.Device]string) []api.Device {

@@ -62,6 +62,7 @@ func TestInventory(t *testing.T) {
 		},
 		Shared:   map[string]uint32{"nvidia-uvm": 234, "nvidia-caps": 510},
 		OtherDRM: []api.Device{{Major: 226}},
+		Withheld: []api.Device{{Major: 510}, {Major: 510, Minor: 1}, {Major: 510, Minor: 2}},
 	}
 	if got, err := read(t, machine()); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

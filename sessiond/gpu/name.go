@@ -13,13 +13,15 @@ import (
 
 var (
 	uuidPattern = regexp.MustCompile(`^(?i)GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	// Before driver 470, it was the card's UUID with the ids of the GI and the CI.
+	migPattern = regexp.MustCompile(`^(?i)MIG-(GPU-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(/\d+/\d+)?$`)
 	// lspci leaves the domain out, the kernel gives four digits, and nvidia-smi eight.
 	busPattern = regexp.MustCompile(`^(?i)(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])$`)
 )
 
 // CheckName accepts a UUID or a PCI address. An index or a minor can mean another card after a reboot.
 func CheckName(name string) error {
-	if !uuidPattern.MatchString(name) && !busPattern.MatchString(name) {
+	if !uuidPattern.MatchString(name) && !migPattern.MatchString(name) && !busPattern.MatchString(name) {
 		return fmt.Errorf(`%.80q is not a GPU's UUID or PCI address; "sessiond status --json" shows them`, name)
 	}
 	return nil
@@ -29,12 +31,12 @@ func CheckName(name string) error {
 func (inv Inventory) Unmanage(names []string) (_ Inventory, unmatched []string) {
 	inv.Cards = slices.Clone(inv.Cards)
 	for _, name := range names {
-		i := slices.IndexFunc(inv.Cards, func(c Card) bool { return c.isNamed(name) })
-		if i < 0 {
+		if len(inv.Named([]string{name})) == 0 {
 			unmatched = append(unmatched, name)
-			continue
 		}
-		inv.Cards[i].Managed = false
+		for i, card := range inv.Cards {
+			inv.Cards[i].Managed = card.Managed && !card.isNamed(name)
+		}
 	}
 	return inv, unmatched
 }
@@ -46,31 +48,28 @@ func (inv Inventory) Named(names []string) []Card {
 	})
 }
 
+// isNamed takes the name of a card for each of its parts.
 func (c Card) isNamed(name string) bool {
-	return c.UUID != "" && strings.EqualFold(c.UUID, name) || c.Bus == kernelBus(name)
+	is := func(uuid string) bool { return uuid != "" && strings.EqualFold(uuid, name) }
+	return is(c.UUID) || is(c.Part.CardUUID) || c.Bus == kernelBus(name)
 }
 
 var indexRange = regexp.MustCompile(`^(\d{1,3})(?:-(\d{1,3}))?$`)
 
 // Pick returns the cards that a user names by index, by a range such as "2-3", by UUID or by PCI address.
+// "0:1" is part 1 of card 0, and the name of a split card stands for all its parts.
 func (inv Inventory) Pick(names []string) ([]Card, error) {
-	all := inv.GPUs()
-	picked := make([]bool, len(all))
+	picked := map[int]bool{}
 	for _, name := range names {
 		name = strings.TrimSpace(name)
-		first := slices.IndexFunc(all, func(gpu api.GPU) bool { return Card{GPU: gpu}.isNamed(name) })
-		last := first
-		if span := indexRange.FindStringSubmatch(name); span != nil {
-			first, _ = strconv.Atoi(span[1]) // the pattern has checked both
-			last, _ = strconv.Atoi(cmp.Or(span[2], span[1]))
-		}
-		if first < 0 || last < first || last >= len(all) {
+		gpus := slices.DeleteFunc(inv.GPUs(), func(g api.GPU) bool { return !inv.isPickedBy(g, name) })
+		if len(gpus) == 0 {
 			return nil, fmt.Errorf(
 				`%.60q names no GPU of this machine's %d; give indexes from "sessiond status", as in 0,2-3`,
-				name, len(all))
+				name, len(inv.GPUs()))
 		}
-		for i := first; i <= last; i++ {
-			picked[i] = true
+		for _, gpu := range gpus {
+			picked[gpu.Index] = true
 		}
 	}
 	for _, gpu := range inv.Unread {
@@ -79,6 +78,18 @@ func (inv Inventory) Pick(names []string) ([]Card, error) {
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(inv.Cards), func(c Card) bool { return !picked[c.Index] }), nil
+}
+
+func (inv Inventory) isPickedBy(g api.GPU, name string) bool {
+	span := indexRange.FindStringSubmatch(name)
+	if span == nil {
+		return Card{GPU: g}.isNamed(name) || g.IsPart() && name == g.Part.Place()
+	}
+	first, _ := strconv.Atoi(span[1]) // the pattern has checked both
+	last, _ := strconv.Atoi(cmp.Or(span[2], span[1]))
+	spans := func(index int) bool { return first <= index && index <= last }
+	ofSplit := slices.ContainsFunc(inv.Split, func(card api.GPU) bool { return card.Bus == g.Bus && spans(card.Index) })
+	return last < inv.nextIndex() && (spans(g.Index) || ofSplit)
 }
 
 // kernelBus spells a PCI address as the kernel does.

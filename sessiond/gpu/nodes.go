@@ -36,11 +36,21 @@ func DeviceAt(path string) (api.Device, bool) {
 // Reachable returns the devices of the GPUs that no filter keeps from this process. It needs no privilege.
 func Reachable(gpus []api.GPU) (open []api.Device) {
 	for _, gpu := range gpus {
-		if !api.Filtered(unix.AT_FDCWD, Card{GPU: gpu}.Path()) {
-			open = append(open, gpu.Device)
+		for _, gpu.Device = range []api.Device{gpu.Device, gpu.Part.CardDevice} {
+			if gpu.Device != (api.Device{}) && !filtered(Card{GPU: gpu}.Path()) {
+				open = append(open, gpu.Device)
+			}
 		}
 	}
 	return open
+}
+
+// filtered asks only about reading for a capability. Nobody may write one, and the kernel says that before the filter.
+func filtered(node string) bool {
+	if filepath.Dir(node) == capsNodes {
+		return errors.Is(unix.Access(node, unix.R_OK), unix.EPERM)
+	}
+	return api.Filtered(unix.AT_FDCWD, node)
 }
 
 // AllFiltered reports whether /dev has GPUs, and a filter keeps this process from each. It asks no driver.

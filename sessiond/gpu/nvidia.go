@@ -45,6 +45,7 @@ func (nvidia) survey(root fs.FS, s *Survey) error {
 	for _, entry := range entries {
 		s.Buses = append(s.Buses, entry.Name())
 	}
+	s.mig = surveyMIG(root)
 	return nil
 }
 
@@ -109,9 +110,14 @@ func (nvidia) gather(s Survey, describe func(bus string) (Information, error), i
 			inv.Unread, failures = append(inv.Unread, card.GPU), errors.Join(failures, err)
 		case !info.Excluded: // nvidia-smi gives that one no index
 			card.Model, card.UUID, card.Device = info.Model, info.UUID, api.Device{Major: major, Minor: info.Minor}
-			inv.Cards, taken[info.Minor] = append(inv.Cards, card), true
+			if taken[info.Minor] = true; s.mig[info.Minor] == nil {
+				inv.Cards = append(inv.Cards, card)
+			} else {
+				inv.Split, inv.Withheld = append(inv.Split, card.GPU), append(inv.Withheld, card.DRM...)
+			}
 		}
 	}
+	s.addInstances(inv)
 	return failures
 }
 
@@ -125,12 +131,19 @@ func (s Survey) drmUnder(bus string) (nodes []api.Device) {
 	return nodes
 }
 
-func (nvidia) path(g api.GPU) string { return fmt.Sprintf("/dev/nvidia%d", g.Device.Minor) }
+func (nvidia) path(g api.GPU) string {
+	if g.IsPart() && g.Device.Major != major {
+		return fmt.Sprintf("%s/nvidia-cap%d", capsNodes, g.Device.Minor)
+	}
+	return fmt.Sprintf("/dev/nvidia%d", g.Device.Minor)
+}
 
 func (nvidia) common(inv Inventory) []api.Device {
 	nodes := []api.Device{Control, Modeset}
 	for _, major := range slices.Sorted(maps.Values(inv.Shared)) {
-		nodes = append(nodes, api.Device{Major: major, Minor: AnyMinor})
+		if major != inv.Shared[capsDriver] { // each of those nodes is an instance's, or an administrator's
+			nodes = append(nodes, api.Device{Major: major, Minor: AnyMinor})
+		}
 	}
 	return nodes
 }
@@ -139,8 +152,11 @@ func (nvidia) common(inv Inventory) []api.Device {
 func (nvidia) makeNodes(inv Inventory, cards []Card) error {
 	text, _ := os.ReadFile("/proc/driver/nvidia/params") // without it, the driver's defaults hold
 	params := parseFields(text)
-	if len(cards) == 0 || params["ModifyDeviceFiles"] == "0" {
+	if params["ModifyDeviceFiles"] == "0" {
 		return nil
+	}
+	if err := makeCapsNodes(inv); err != nil || len(cards) == 0 {
+		return err
 	}
 	mode, modeErr := strconv.ParseUint(cmp.Or(params["DeviceFileMode"], "438"), 10, 9)
 	uid, uidErr := strconv.Atoi(cmp.Or(params["DeviceFileUID"], "0"))
@@ -155,15 +171,34 @@ func (nvidia) makeNodes(inv Inventory, cards []Card) error {
 		nodes["/dev/nvidia-uvm-tools"] = api.Device{Major: uvm, Minor: 1} // NVIDIA's own tools always make the pair
 	}
 	for _, card := range cards {
-		nodes[card.Path()] = card.Device
+		device := cmp.Or(card.Part.CardDevice, card.Device)
+		nodes[Card{GPU: api.GPU{Device: device}}.Path()] = device
 	}
 	for path, device := range nodes {
-		if old, is := DeviceAt(path); is && old != device { // nvidia-uvm was loaded again, with another major
-			_ = os.Remove(path) // or it stays as it was
-		}
-		if err := MakeNode(path, device, fs.FileMode(mode), uid, gid); err != nil {
+		if err := replaceNode(path, device, fs.FileMode(mode), uid, gid); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// makeCapsNodes makes those of every instance, also where Slurm hands them out: a process can ask the kernel whether
+// it may open an instance only by a node.
+func makeCapsNodes(inv Inventory) (err error) {
+	for _, card := range inv.Cards {
+		for _, node := range NeededBy([]Card{card}) {
+			if card.IsMIG() && node.Major != major {
+				card.Device = node
+				err = cmp.Or(err, os.MkdirAll(capsNodes, 0o755), replaceNode(card.Path(), node, 0o444, 0, 0))
+			}
+		}
+	}
+	return err
+}
+
+func replaceNode(path string, device api.Device, mode fs.FileMode, uid, gid int) error {
+	if old, is := DeviceAt(path); is && old != device { // its driver was loaded again, with another major
+		_ = os.Remove(path) // or it stays as it was
+	}
+	return MakeNode(path, device, mode, uid, gid)
 }

@@ -2,8 +2,11 @@ package gpu
 
 import (
 	"context"
+	"errors"
 	"io/fs"
+	"maps"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,11 +17,13 @@ import (
 // query has nvidia-smi print a line for each GPU: its PCI address, and the fields. A stuck GPU can hang it
 // past ctx's end, which is why it is another process that calls the driver.
 func query(ctx context.Context, fields string) (string, error) {
-	return runSMI(ctx, "--query-gpu=pci.bus_id,"+fields)
+	return runSMI(ctx, "--query-gpu=pci.bus_id,"+fields, asCSV)
 }
 
-func runSMI(ctx context.Context, query string) (string, error) {
-	smi := exec.CommandContext(ctx, "nvidia-smi", query, "--format=csv,noheader,nounits")
+const asCSV = "--format=csv,noheader,nounits"
+
+func runSMI(ctx context.Context, args ...string) (string, error) {
+	smi := exec.CommandContext(ctx, "nvidia-smi", args...)
 	smi.WaitDelay = time.Second
 	out, err := smi.Output()
 	return string(out), err
@@ -40,12 +45,22 @@ func parseLoads(csv string) map[string]api.Load {
 	return loads
 }
 
-func (nvidia) loads(ctx context.Context, _ []Card) (map[string]api.Load, error) {
-	return ReadLoads(ctx)
+func (nvidia) loads(ctx context.Context, cards []Card) (map[string]api.Load, error) {
+	loads, err := ReadLoads(ctx)
+	if slices.ContainsFunc(cards, Card.IsMIG) {
+		report, reportErr := readReport(ctx)
+		maps.Copy(loads, report.loads())
+		err = errors.Join(err, reportErr)
+	}
+	return loads, err
 }
 
-func (nvidia) clients(ctx context.Context, _ []Card) (map[Client]int, error) {
-	csv, err := runSMI(ctx, "--query-compute-apps=gpu_bus_id,pid,used_gpu_memory")
+func (nvidia) clients(ctx context.Context, cards []Card) (map[Client]int, error) {
+	if slices.ContainsFunc(cards, Card.IsMIG) {
+		report, err := readReport(ctx)
+		return report.clients(), err
+	}
+	csv, err := runSMI(ctx, "--query-compute-apps=gpu_bus_id,pid,used_gpu_memory", asCSV)
 	memory := map[Client]int{}
 	for line := range strings.Lines(csv) {
 		if fields := strings.Split(line, ","); len(fields) == 3 {

@@ -174,6 +174,8 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 	switch strays, overrun := f.Policy.Strays, f.Policy.Booking.Overrun; {
 	case f.Doubt != "":
 		return f.Doubt
+	case slices.ContainsFunc(held, gpu.Card.Unidentified):
+		return "nvidia-smi does not say which MIG instance it holds, and its user may have booked that one"
 	case standing == api.Overrun && overrun == policy.Never:
 		return "this machine ends nothing after a booking"
 	case standing == api.Overrun && overrun == policy.WhenNeeded && !needed:

@@ -56,9 +56,15 @@ func (j jobCgroups) known(inventory gpu.Inventory) (known knownGPUs, err error) 
 	}
 	known = knownGPUs{}
 	for _, card := range inventory.Cards {
-		if known[card.Device.String()], err = decides(filter, card.Device); err != nil {
-			return nil, err
+		all := true
+		for _, node := range card.MainNodes() {
+			decided, err := decides(filter, node)
+			if err != nil {
+				return nil, err
+			}
+			all = all && decided
 		}
+		known[card.Device.String()] = all
 	}
 	return known, nil
 }
@@ -123,7 +129,7 @@ func (n *Node) judge(known knownGPUs, inventory gpu.Inventory, slurmd, doubt str
 		}
 		return &GRESError{
 			Source:  api.Source{File: n.gresConf.path},
-			Problem: fmt.Sprintf("%s does not know %s, so its jobs can all open that GPU", slurmd, card.Path()),
+			Problem: fmt.Sprintf("%s does not know %s, so its jobs can all open that GPU", slurmd, describe(card)),
 			Fix:     "see that gres.conf and the node's Gres= have it, and " + restartSlurmd,
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -46,13 +44,12 @@ type GRES struct {
 	files  []stamp
 	types  Setting
 	byNode map[string][]record // "" has the lines for all
-	driver fs.FS               // /proc/driver/nvidia
 }
 
 // GRES reads the gres.conf that is beside slurm.conf.
 func (c Conf) GRES() (GRES, error) {
 	conf, err := c.Beside("gres.conf")
-	g := GRES{conf.Path, conf.files, c.Get("grestypes"), map[string][]record{}, os.DirFS("/proc/driver/nvidia")}
+	g := GRES{conf.Path, conf.files, c.Get("grestypes"), map[string][]record{}}
 	for _, r := range conf.records {
 		for _, node := range r.nodes {
 			g.byNode[node] = append(g.byNode[node], r)
@@ -70,6 +67,7 @@ type nodeGRES struct {
 	gpus       []gresGPU
 	files      []string
 	detects    bool
+	detectsMIG bool
 	detectsNot bool       // AutoDetect=off
 	mps        api.Source // of a line that puts MPS on those files
 }
@@ -96,6 +94,7 @@ func (g GRES) of(node string) nodeGRES {
 		}
 	}
 	gres.detects, gres.detectsNot = listsAny(detect, "nvml", "nvidia", "full"), listsAny(detect, "off")
+	gres.detectsMIG = listsAny(detect, "nvml", "full")
 	return gres
 }
 
@@ -110,9 +109,8 @@ func (g GRES) Check(n *Node, inventory gpu.Inventory) error {
 	if len(inventory.Cards) == 0 {
 		return g.checkFiles(n)
 	}
-	detected := g.detect(inventory)
 	for _, card := range inventory.Select(true) {
-		if err := g.checkCard(n, card, detected); err != nil {
+		if err := g.checkCard(n, card, inventory); err != nil {
 			return err
 		}
 	}
@@ -121,9 +119,9 @@ func (g GRES) Check(n *Node, inventory gpu.Inventory) error {
 
 // known is what a slurmd that reads these files knows.
 func (g GRES) known(n *Node, inventory gpu.Inventory) knownGPUs {
-	known, detected := knownGPUs{}, g.detect(inventory)
+	known := knownGPUs{}
 	for _, card := range inventory.Cards {
-		if err := g.checkCard(n, card, detected); !errors.Is(err, ErrCannotTell) {
+		if err := g.checkCard(n, card, inventory); !errors.Is(err, ErrCannotTell) {
 			known[card.Device.String()] = err == nil
 		}
 	}
@@ -179,14 +177,14 @@ func (n *Node) tooFew(has int) *GRESError {
 }
 
 // checkCard makes sure that slurmd knows a card, whichever of its candidates the node is.
-func (g GRES) checkCard(n *Node, card gpu.Card, detected []detectedGPU) error {
+func (g GRES) checkCard(n *Node, card gpu.Card, inventory gpu.Inventory) error {
 	if err := g.checkTypes(); err != nil {
 		return err
 	}
 	candidates := n.candidates()
 	var flaws []error
 	for _, candidate := range candidates {
-		if err := g.checkCardOf(candidate, card, detected); err != nil {
+		if err := g.checkCardOf(candidate, card, inventory); err != nil {
 			flaws = append(flaws, err)
 		}
 	}
@@ -199,15 +197,14 @@ func (g GRES) checkCard(n *Node, card gpu.Card, detected []detectedGPU) error {
 	return fmt.Errorf("%w: until it has a job, slurmd does not show which node of slurm.conf it is", ErrCannotTell)
 }
 
-func (g GRES) checkCardOf(n *Node, card gpu.Card, detected []detectedGPU) error {
+func (g GRES) checkCardOf(n *Node, card gpu.Card, inventory gpu.Inventory) error {
 	gres, wanted := g.of(n.Name), gpuCounts(n.gres.Value)
 	if n.slurmd.dynamic && wanted == nil && gres.files == nil && !gres.detectsNot {
 		return fmt.Errorf(`%w: only some versions find a dynamic node's GPUs by themselves; `+
 			`give slurmd --conf Gres=gpu:COUNT`, ErrCannotTell)
 	}
-	if !gres.detects {
-		detected = nil
-	}
+	detected := gres.detect(inventory)
+	detectable := slices.ContainsFunc(detected, func(d gpu.Card) bool { return d.Device == card.Device })
 	has := max(len(gres.gpus), len(detected))
 	if n.gres.File == "" { // the node is in no file, so that gres.conf is all there is to go by
 		wanted = []gpuCount{{count: cmp.Or(len(gres.gpus), has)}}
@@ -215,11 +212,14 @@ func (g GRES) checkCardOf(n *Node, card gpu.Card, detected []detectedGPU) error 
 	switch {
 	case merge(wanted, gres.gpus, detected).has(card):
 		return nil
-	case !namesCard(gres.files, card) && (!gres.detects || gres.files != nil && n.GPUs() >= len(gres.gpus)):
+	case !namesCard(gres.files, card) && (!detectable || gres.files != nil && n.GPUs() >= len(gres.gpus)):
+		files := "File=" + card.Path()
+		if card.IsMIG() {
+			files = "MultipleFiles=" + strings.Join(card.Paths(), ",")
+		}
 		return &GRESError{
-			gres.Source, fmt.Sprintf("gres.conf does not list %s, so every job can open it", card.Path()),
-			fmt.Sprintf("add \"NodeName=%s Name=gpu File=%s\" and count it in Gres=; "+
-				"or, if Slurm is not to have it, put %q in gpus.unmanaged", n.Name, card.Path(), card.Bus),
+			gres.Source, fmt.Sprintf("gres.conf does not list %s, so every job can open it", describe(card)),
+			fmt.Sprintf("add \"NodeName=%s Name=gpu %s\" and count it in Gres=; %s", n.Name, files, orUnmanage(card)),
 		}
 	case n.GPUs() < has && !slices.ContainsFunc(wanted, gpuCount.isTyped):
 		return n.tooFew(has)
@@ -227,8 +227,23 @@ func (g GRES) checkCardOf(n *Node, card gpu.Card, detected []detectedGPU) error 
 	return &GRESError{
 		n.gres.Source,
 		fmt.Sprintf("Gres=%.80s of node %s leaves out %s (%s), so every job can open it",
-			n.gres.Value, n.Name, card.Path(), card.Model),
-		fmt.Sprintf("count it in Gres= under its own type, or each of its MIG instances under theirs; "+
-			"or, if Slurm is not to have it, put %q in gpus.unmanaged", card.Bus),
+			n.gres.Value, n.Name, describe(card), card.Model),
+		"count it in Gres= under its own type; " + orUnmanage(card),
 	}
+}
+
+// describe names a GPU as Slurm's files do.
+func describe(card gpu.Card) string {
+	if card.IsMIG() {
+		return fmt.Sprintf("MIG instance %s of %s", strings.TrimSpace(card.Part.Profile+" "+card.Part.Name), card.Paths()[0])
+	}
+	return card.Path()
+}
+
+func orUnmanage(card gpu.Card) string {
+	name := card.Bus
+	if card.IsMIG() {
+		name = cmp.Or(card.UUID, name)
+	}
+	return fmt.Sprintf("or, if Slurm is not to have it, put %q in gpus.unmanaged", name)
 }

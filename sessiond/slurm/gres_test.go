@@ -2,9 +2,9 @@ package slurm
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
@@ -68,29 +68,58 @@ func TestCheckGRES(t *testing.T) {
 	}
 }
 
-func TestAutoDetectIsJudgedCardByCard(t *testing.T) {
-	cutInThree := fstest.MapFS{}
-	for _, instance := range []string{"gi1", "gi2", "gi3"} {
-		cutInThree["capabilities/gpu0/mig/"+instance+"/ci0/access"] = &fstest.MapFile{}
+// cutInThree has two A100s. The first is split into two 1g.5gb instances and a 3g.20gb.
+func cutInThree() gpu.Inventory {
+	inventory := cards(a100, a100)
+	card := inventory.Cards[0]
+	inventory.Cards, inventory.Split = inventory.Cards[1:], []api.GPU{card.GPU}
+	for i, profile := range []string{"1g.5gb", "1g.5gb", "3g.20gb"} {
+		gi := api.Device{Major: 240, Minor: uint32(12 + 9*i)}
+		instance := gpu.Card{GPU: card.GPU, Via: []api.Device{card.Device}, Own: []api.Device{gi}}
+		instance.Device = api.Device{Major: gi.Major, Minor: gi.Minor + 1}
+		instance.Part = api.Part{Name: fmt.Sprintf("gi%d/ci0", i+1), Profile: profile, CardDevice: card.Device}
+		inventory.Cards = append(inventory.Cards, instance)
 	}
+	return inventory
+}
+
+func TestAutoDetectIsJudgedCardByCard(t *testing.T) {
 	for name, c := range map[string]struct {
 		inventory     gpu.Inventory
-		driver        fstest.MapFS
 		gres, problem string
 	}{
-		"the display card is last":          {cards(a100, a100, display), nil, "gpu:2", ""},
-		"the display card is first":         {cards(display, a100, a100), nil, "gpu:2", "only 2 of its 3 GPUs"},
-		"a type passes the display card by": {cards(display, a100, a100), nil, "gpu:a100:2", ""},
-		"a type of no card":                 {cards(a100, a100), nil, "gpu:h100:2", "leaves out /dev/nvidia0"},
-		"instances, and the whole card":     {cards(a100, a100), cutInThree, "gpu:a100:1,gpu:1g.5gb:3", ""},
-		"instances alone":                   {cards(a100, a100), cutInThree, "gpu:1g.5gb:3", "leaves out /dev/nvidia1"},
-		"instances without a type":          {cards(a100, a100), cutInThree, "gpu:3", "only 3 of its 4 GPUs"},
-		"an instance is left out":           {cards(a100, a100), cutInThree, "gpu:1g.5gb:2", "leaves out /dev/nvidia0"},
-		"instances that do not exist":       {cards(a100, a100), nil, "gpu:1g.5gb:7", "leaves out /dev/nvidia0"},
+		"the display card is last":          {cards(a100, a100, display), "gpu:2", ""},
+		"the display card is first":         {cards(display, a100, a100), "gpu:2", "only 2 of its 3 GPUs"},
+		"a type passes the display card by": {cards(display, a100, a100), "gpu:a100:2", ""},
+		"a type of no card":                 {cards(a100, a100), "gpu:h100:2", "leaves out /dev/nvidia0"},
+		"instances, and the whole card":     {cutInThree(), "gpu:a100:1,gpu:1g.5gb:2,gpu:3g.20gb:1", ""},
+		"instances by their full names":     {cutInThree(), "gpu:a100:2,gpu:nvidia_a100-sxm4-40gb_1g.5gb:2", ""},
+		"instances alone":                   {cutInThree(), "gpu:1g.5gb:2,gpu:3g.20gb:1", "leaves out /dev/nvidia1"},
+		"instances without a type":          {cutInThree(), "gpu:3", "only 3 of its 4 GPUs"},
+		"a profile is left out":             {cutInThree(), "gpu:1g.5gb:3", "leaves out /dev/nvidia1"},
+		"instances that do not exist":       {cards(a100, a100), "gpu:1g.5gb:7", "leaves out /dev/nvidia0"},
 	} {
 		node, _ := files{"slurm.conf": withGres(c.gres), "gres.conf": "AutoDetect=nvml"}.load(t)
-		node.gresConf.driver = c.driver
 		wantProblem(t, name, node.CheckGRES(c.inventory), c.problem)
+	}
+}
+
+func TestEachMIGInstanceMustBeInGRES(t *testing.T) {
+	const (
+		line     = "\nName=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap"
+		firstTwo = "Name=gpu File=/dev/nvidia1" + line + "[12-13]" + line + "[21-22]"
+		unlisted = "does not list MIG instance "
+	)
+	for name, c := range map[string]struct{ count, gres, problem string }{
+		"all are listed":         {"gpu:4", firstTwo + line + "[30-31]", ""},
+		"one is left out":        {"gpu:3", firstTwo, unlisted + "3g.20gb gi3/ci0 of /dev/nvidia0"},
+		"one lacks its GI":       {"gpu:4", firstTwo + line + "31", unlisted + "3g.20gb"},
+		"one is not counted":     {"gpu:3", firstTwo + line + "[30-31]", "only 3 of its 4 GPUs"},
+		"only their card":        {"gpu:2", "Name=gpu File=/dev/nvidia[0-1]", unlisted + "1g.5gb gi1/ci0"},
+		"detection without NVML": {"gpu:2", "AutoDetect=nvidia", unlisted + "1g.5gb gi1/ci0"},
+	} {
+		node, _ := files{"slurm.conf": withGres(c.count), "gres.conf": c.gres}.load(t)
+		wantProblem(t, name, node.CheckGRES(cutInThree()), c.problem)
 	}
 }
 

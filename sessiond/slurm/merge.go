@@ -2,8 +2,6 @@ package slurm
 
 import (
 	"cmp"
-	"fmt"
-	"io/fs"
 	"regexp"
 	"slices"
 	"strconv"
@@ -52,42 +50,48 @@ type gresGPU struct {
 	files []string
 }
 
-// detectedGPU is what AutoDetect counts as one GPU: a whole card, or one of its MIG instances.
-type detectedGPU struct {
-	card  gpu.Card
-	isMIG bool
-}
-
-// detect lists the GPUs as AutoDetect does, which is in the order of their files.
-func (g GRES) detect(inventory gpu.Inventory) (detected []detectedGPU) {
-	for _, card := range inventory.Cards {
-		instances, _ := fs.Glob(g.driver, fmt.Sprintf("capabilities/gpu%d/mig/gi*/ci*", card.Device.Minor))
-		detected = append(detected, slices.Repeat([]detectedGPU{{card, instances != nil}}, max(1, len(instances)))...)
+// detect lists the GPUs as AutoDetect does, which is in the order of their files. Only NVML finds MIG instances.
+func (gres nodeGRES) detect(inventory gpu.Inventory) (detected []gpu.Card) {
+	if !gres.detects {
+		return nil
 	}
-	slices.SortStableFunc(detected, func(a, b detectedGPU) int {
-		return cmp.Compare(a.card.Device.Minor, b.card.Device.Minor)
+	detected = slices.Clone(inventory.Cards)
+	if !gres.detectsMIG {
+		detected = slices.DeleteFunc(detected, gpu.Card.IsMIG)
+		for _, card := range inventory.Split {
+			detected = append(detected, gpu.Card{GPU: card})
+		}
+	}
+	slices.SortStableFunc(detected, func(a, b gpu.Card) int {
+		return cmp.Compare(cmp.Or(a.Part.CardDevice, a.Device).Minor, cmp.Or(b.Part.CardDevice, b.Device).Minor)
 	})
 	return detected
 }
 
-// is reports whether a Type fits, which must be a part of the model's name. Only NVML knows an instance's profile.
-func (d detectedGPU) is(kind string) bool {
-	if migProfile.MatchString(kind) {
-		return d.isMIG
+// hasType reports whether a Type fits a detected GPU. It must be a part of a name such as nvidia_a100_3g.20gb.
+func hasType(card gpu.Card, kind string) bool {
+	if card.IsMIG() && card.Unidentified() && migProfile.MatchString(kind) {
+		return true // slurmd registers no node that has fewer of a type than Gres= counts
 	}
-	model := strings.ReplaceAll(strings.ToLower(d.card.Model), " ", "_")
-	return strings.Contains(model, kind) || model == "unknown" // as the driver calls a GPU that is newer than itself
+	name := strings.ReplaceAll(strings.ToLower(card.Model), " ", "_")
+	if name == "unknown" && !migProfile.MatchString(kind) { // as the driver calls a GPU that is newer than itself
+		return true
+	}
+	if card.IsMIG() {
+		name += "_" + card.Part.Profile
+	}
+	return strings.Contains(name, kind)
 }
 
 // merged is what slurmd keeps of the GPUs that it is told of.
 type merged struct {
 	files            []string
-	detected, unused []detectedGPU
+	detected, unused []gpu.Card
 }
 
 // merge does as slurmd: each item of Gres= takes as many GPUs of its type as it counts, first from gres.conf and then
 // from those that were detected. What is left over, slurmd forgets.
-func merge(wanted []gpuCount, listed []gresGPU, detected []detectedGPU) merged {
+func merge(wanted []gpuCount, listed []gresGPU, detected []gpu.Card) merged {
 	m := merged{detected: detected, unused: slices.Clone(detected)}
 	wanted, listed = slices.Clone(wanted), slices.Clone(listed)
 	slices.SortStableFunc(wanted, func(a, b gpuCount) int { return cmp.Compare(len(b.kind), len(a.kind)) })
@@ -98,12 +102,12 @@ func merge(wanted []gpuCount, listed []gresGPU, detected []detectedGPU) merged {
 				break
 			}
 			m.files = append(m.files, taken.files...)
-			take(&m.unused, func(d detectedGPU) bool { return namesCard(taken.files, d.card) })
+			take(&m.unused, func(d gpu.Card) bool { return namesCard(taken.files, d) })
 		}
 	}
 	for _, w := range wanted {
 		for range min(w.count, len(detected)) {
-			take(&m.unused, func(d detectedGPU) bool { return d.is(w.kind) })
+			take(&m.unused, func(d gpu.Card) bool { return hasType(d, w.kind) })
 		}
 	}
 	return m
@@ -121,13 +125,20 @@ func take[T any](list *[]T, fits func(T) bool) (taken T, found bool) {
 
 // has reports whether slurmd knows a card: by its file, or by all that was detected of it.
 func (m merged) has(card gpu.Card) bool {
-	of := func(d detectedGPU) bool { return d.card.Device == card.Device }
+	of := func(d gpu.Card) bool { return d.Device == card.Device }
 	return namesCard(m.files, card) || slices.ContainsFunc(m.detected, of) && !slices.ContainsFunc(m.unused, of)
 }
 
+// namesCard reports whether files has each node of a card. A MIG instance has three.
 func namesCard(files []string, card gpu.Card) bool {
-	return slices.ContainsFunc(files, func(file string) bool {
-		device, _ := gpu.DeviceAt(file)
-		return file == card.Path() || device == card.Device
-	})
+	paths := card.Paths()
+	for i, node := range card.MainNodes() {
+		if !slices.ContainsFunc(files, func(file string) bool {
+			device, _ := gpu.DeviceAt(file)
+			return file == paths[i] || device == node
+		}) {
+			return false
+		}
+	}
+	return true
 }

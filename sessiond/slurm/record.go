@@ -3,6 +3,7 @@ package slurm
 import (
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
@@ -39,11 +40,26 @@ func (t *Tracker) updateRecord(n *Node, inventory gpu.Inventory) gresRecord {
 	return next
 }
 
+// inventoryLag is ample time for the daemon to see a layout that was made just before slurmd started.
+const inventoryLag = 30 * time.Second
+
+// forgetNewInstances marks the MIG instances that were made after slurmd started. It looks for them only then.
+func (r gresRecord) forgetNewInstances(known knownGPUs, inventory gpu.Inventory) {
+	for _, card := range inventory.Cards {
+		if key := card.Device.String(); card.IsMIG() && known[key] && !r.Known[key] {
+			known[key] = false
+		}
+	}
+}
+
 func (r gresRecord) advance(n *Node, inventory gpu.Inventory) gresRecord {
 	next := gresRecord{Slurmd: n.slurmd.identity(), Jobs: map[string]knownGPUs{}}
 	switch {
 	case n.asLoaded():
 		next.Known = n.gresConf.known(n, inventory)
+		if r.Slurmd == next.Slurmd && len(r.Known) > 0 && time.Since(n.slurmd.loaded("")) > inventoryLag {
+			r.forgetNewInstances(next.Known, inventory)
+		}
 	case r.Slurmd != next.Slurmd || n.slurmd.pid == 0:
 	case n.confErr != nil || n.gresErr != nil:
 		next.Known = r.Known

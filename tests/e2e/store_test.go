@@ -25,7 +25,7 @@ func TestBookingSurvivesAPowerCutThatChangesTheMinors(t *testing.T) {
 	wantText(t, alice.run("sessiond history"), "released", "command ended")
 
 	root(t).run("rmmod standin_gpu")
-	root(t).await("sessiond status | grep 'booking 3 are not there'")
+	root(t).await("sessiond status | grep 'booking 3 is for the card'")
 	root(t).run("standin-gpus")
 	alice.comesToOpen(nodes(1))
 }

@@ -157,7 +157,7 @@ func (l *loop) findIdle(scan *scan) (idle []api.BookingID) {
 	watches := map[api.BookingID]watch{}
 	for _, b := range s.Current().Bookings {
 		w, known := l.watches[b.ID]
-		unseen := s.InventoryErr != nil || len(s.CardsOf(b.GPUs)) == 0
+		unseen := s.InventoryErr != nil || len(s.Missing(b.GPUs)) > 0
 		if !known || b.State != api.Active || b.Maintenance || b.Nested || limit == 0 || unseen || s.Holders.Uses(b) {
 			w.used, w.toldIdle = s.Holders.At, false
 		}

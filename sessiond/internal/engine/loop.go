@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/booking"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/holders"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
 )
@@ -32,6 +33,8 @@ type loop struct {
 	amendment *amendment // for this step
 	replan    bool       // something has changed that may let the queue move
 	watches   map[api.BookingID]watch
+	// toldLayout has the GPUs of each booking that its user was last told are gone or split.
+	toldLayout map[api.BookingID][]booking.GPU
 
 	files, listing, floor, throttling duty
 	unknownUnits                      []string
@@ -93,6 +96,7 @@ func (l *loop) step(ctx context.Context) {
 	news := l.reviseCalendar(scan)
 	l.apply(bounded, ctx, news.changed)
 	l.announce(&last.State, news)
+	l.announceLayout()
 	l.launch(ctx)
 	l.startReading(ctx)
 	l.judge(scan)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -24,20 +25,40 @@ type Drivers struct {
 
 	mu        sync.Mutex
 	inventory *inventory
-	untold    bool // the engine does not have the last inventory
-	triedUVM  bool // since it was first found missing
+	details   *details
+	last      state.Devices // the inventory with its details
+	untold    bool          // the engine does not have the last inventory
+	triedUVM  bool          // since it was first found missing
 }
 
 // NewDrivers reads the first inventory.
 func NewDrivers(manager *gate.Systemd) (*Drivers, state.Devices) {
-	d := &Drivers{systemd: manager, inventory: newInventory(os.DirFS("/"))}
-	d.inventory.read(true)
-	return d, d.inventory.last
+	d := &Drivers{systemd: manager, inventory: newInventory(os.DirFS("/")), details: newDetails()}
+	d.read(true)
+	return d, d.last
+}
+
+// read reports whether anything has changed.
+func (d *Drivers) read(again bool) (changed bool) {
+	changed = d.inventory.read(again)
+	next := d.inventory.last
+	next.Inventory = d.details.addTo(next.Inventory)
+	changed, d.last = changed || !reflect.DeepEqual(next, d.last), next
+	return changed
 }
 
 // Refresh brings the engine's inventory up to date, which is cheap if nothing has changed.
-// With again it asks the driver about each GPU all the same.
+// With again it asks the driver and nvidia-smi about each GPU all the same.
 func (d *Drivers) Refresh(ctx context.Context, e *engine.Engine, again bool) {
+	if again {
+		d.mu.Lock()
+		d.details.askAgain()
+		d.mu.Unlock()
+	}
+	d.refresh(ctx, e, again)
+}
+
+func (d *Drivers) refresh(ctx context.Context, e *engine.Engine, again bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.tell(ctx, e, again)
@@ -51,10 +72,10 @@ func (d *Drivers) Refresh(ctx context.Context, e *engine.Engine, again bool) {
 }
 
 func (d *Drivers) tell(ctx context.Context, e *engine.Engine, again bool) {
-	if d.inventory.read(again) {
+	if d.read(again) {
 		d.untold, d.triedUVM = true, false
 	}
-	d.untold = d.untold && e.SetDevices(ctx, d.inventory.last) != nil
+	d.untold = d.untold && e.SetDevices(ctx, d.last) != nil
 }
 
 // loadUVM does what CUDA would on first use. That first run would fail:
@@ -77,7 +98,7 @@ func (d *Drivers) Follow(ctx context.Context, e *engine.Engine) {
 		slog.Warn(fmt.Sprintf("new drivers are noticed only every %s: %v", surveyInterval, err))
 	}
 	var lastEvent time.Time
-	for due := time.Now().Add(surveyInterval); ; {
+	for due := time.Now().Add(restBetweenSurveys(e.Snapshot())); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -85,13 +106,24 @@ func (d *Drivers) Follow(ctx context.Context, e *engine.Engine) {
 			if lastEvent = time.Now(); time.Until(due) > time.Second/5 {
 				due = lastEvent.Add(time.Second / 5)
 			}
+		case <-d.details.answered:
+			d.refresh(ctx, e, false)
 		case <-time.After(time.Until(due)):
-			d.Refresh(ctx, e, mayLearnMore(e.Snapshot()))
-			if due = time.Now().Add(surveyInterval); time.Since(lastEvent) < surveyInterval {
+			d.refresh(ctx, e, mayLearnMore(e.Snapshot()))
+			if due = time.Now().Add(restBetweenSurveys(e.Snapshot())); time.Since(lastEvent) < surveyInterval {
 				due = time.Now().Add(time.Second) // a driver can register its devices well after its event
 			}
 		}
 	}
+}
+
+// restBetweenSurveys is short where there is MIG. The kernel does not announce a new layout, and until the rules
+// follow it, the nodes of a destroyed instance lead to whichever one takes its place.
+func restBetweenSurveys(s *state.Snapshot) time.Duration {
+	if len(s.Inventory.Split) > 0 {
+		return time.Second
+	}
+	return surveyInterval
 }
 
 // mayLearnMore reports whether the driver's answers may change with no other sign.

@@ -31,7 +31,8 @@ func (*Gate) Publish(s *state.State) error {
 		begun = append(begun, b.ID)
 	}
 	return errors.Join(
-		s.Inventory.MakeNodes(s.CardsInUse()), gate.MakeProbeNodes(s.Inventory.Select(true)),
+		s.Inventory.MakeNodes(s.CardsInUse()),
+		gate.MakeProbeNodesBeside(s.Inventory.Select(true), s.Inventory.Select(false)),
 		durable.WriteDocument(api.FallbackFile, s.Fallback(), 0o600),
 		durable.Replace(api.ExemptFile, s.Policy.Fallback(s.Mode).ExemptLines(), 0o600),
 		durable.WriteDocument(api.BegunFile, begun, 0o644))

@@ -3,6 +3,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -29,29 +30,35 @@ const timeout = 4 * time.Second // the cgroup may be frozen
 func Cgroup(ctx context.Context, inventory gpu.Inventory, dir string) (api.Indexes, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	args := []string{Command, dir}
+	var nodes []string
 	for _, card := range inventory.Cards {
-		if card.Managed {
-			args = append(args, filepath.Join(api.ProbeDir, card.Device.String()))
-		} else {
-			args = append(args, card.Path())
-		}
+		nodes = append(nodes, nodeFor(card, card.Device), nodeFor(card, cmp.Or(card.Part.CardDevice, card.Device)))
 	}
-	child := exec.CommandContext(ctx, "/proc/self/exe", args...)
+	child := exec.CommandContext(ctx, "/proc/self/exe", append([]string{Command, dir}, nodes...)...)
 	child.Env = []string{"GOMAXPROCS=1"}
 	out, err := child.CombinedOutput()
 	answers := strings.Fields(string(out))
-	if err != nil || len(answers) != len(inventory.Cards) {
+	if err != nil || len(answers) != len(nodes) {
 		said := api.Text(strings.TrimSpace(string(out)))
 		return nil, fmt.Errorf("the kernel could not be asked: %v %s", err, said) //nolint:errorlint // it may be nil
 	}
 	open := api.Indexes{}
-	for i, answer := range answers {
-		if answer == "open" {
-			open = append(open, inventory.Cards[i].Index)
+	for i, card := range inventory.Cards {
+		if answers[2*i] == "open" && answers[2*i+1] == "open" { // a part needs its own node and its card's
+			open = append(open, card.Index)
 		}
 	}
 	return open, nil
+}
+
+// nodeFor returns the private node for one of a card's devices. One that is open to all has only its node in /dev.
+func nodeFor(card gpu.Card, device api.Device) string {
+	node := filepath.Join(api.ProbeDir, device.String())
+	if _, there := gpu.DeviceAt(node); there {
+		return node
+	}
+	card.Device = device
+	return card.Path()
 }
 
 // Slice returns the GPUs that a user's slice lets its processes open, or none if it has no processes.

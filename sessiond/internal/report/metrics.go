@@ -31,7 +31,7 @@ func (r *Service) Metrics(ctx context.Context) api.Metrics {
 		Logins:         zeroes(api.Exempt, api.Confined, api.Booked, api.Adopted, api.Refused),
 		Kills:          zeroes("SIGTERM", "SIGKILL"),
 		GPUs: zeroes(api.GPUFree, api.GPUHeld, api.GPUClaimed, api.GPUPending, api.GPUMaintenance, api.GPUUnmanaged,
-			api.GPUStuck, api.GPUAssigned),
+			api.GPUStuck, api.GPUAssigned, api.GPUUnavailable),
 		Strays: zeroes(api.Overrun, api.Container, api.Stray),
 	}
 	maps.Copy(m.Logins, outcomes)

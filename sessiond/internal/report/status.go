@@ -106,7 +106,14 @@ func (r *Service) Brief(s *state.Snapshot, claims ...jobs.Claim) api.Status {
 	}
 	current := s.Current()
 	for _, card := range s.Inventory.Cards {
-		status.GPUs = append(status.GPUs, gpuStatus(card, s.ServicesOn(card), current, s.Holders.Verdicts, claims))
+		g := gpuStatus(card, s.ServicesOn(card), current, s.Holders.Verdicts, claims)
+		if reason := s.Unavailable(card); reason != "" {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("GPU %d is unavailable: %s", card.Index, reason))
+			if g.State == api.GPUFree {
+				g.State = api.GPUUnavailable
+			}
+		}
+		status.GPUs = append(status.GPUs, g)
 	}
 	return status
 }
@@ -186,8 +193,12 @@ func warnings(s *state.Snapshot) []string {
 			s.Holders.Verdicts[i].Container)
 	}
 	for _, b := range s.InForce().Bookings {
-		if missing := len(b.GPUs) - len(s.CardsOf(b.GPUs)); missing > 0 && b.State != api.Queued {
-			warn("%d of the GPUs of booking %d are not there; it is kept for when they are", missing, b.ID)
+		if b.State == api.Queued || b.Nested {
+			continue
+		}
+		for _, missing := range s.Missing(b.GPUs) {
+			warn("%s's booking %d is for %s, which cannot be found now. The booking is kept in case it comes back",
+				b.User, b.ID, missing.Phrase())
 		}
 	}
 	return warnings

@@ -71,7 +71,7 @@ const unknownUser = ^api.UID(0)
 func (s *State) Ground(ended func(process.ID) bool) booking.Ground {
 	g := booking.Ground{
 		Now: s.Now, GPUs: NamesOf(s.Bookable()), Ended: ended, WarnBefore: s.Policy.Booking.WarnBefore,
-		FIFO: s.Policy.Booking.Queue == policy.FIFO, Models: map[booking.GPU]api.Model{},
+		FIFO: s.Policy.Booking.Queue == policy.FIFO, Models: map[booking.GPU]api.Model{}, Absent: s.absentParts(),
 	}
 	for _, card := range s.Inventory.Cards {
 		g.Models[booking.GPUOf(card.GPU)] = models.Of(card.GPU)

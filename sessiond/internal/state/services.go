@@ -26,9 +26,11 @@ func (s *State) ServicesOn(card gpu.Card) (units []string) {
 	return units
 }
 
-// Bookable returns the managed cards that no service is assigned.
+// Bookable returns the managed cards that no service is assigned, and that a booking can name and use.
 func (s *State) Bookable() []gpu.Card {
-	return slices.DeleteFunc(s.Inventory.Select(true), func(card gpu.Card) bool { return s.ServicesOn(card) != nil })
+	return slices.DeleteFunc(s.Inventory.Select(true), func(card gpu.Card) bool {
+		return s.ServicesOn(card) != nil || card.Unidentified() || card.NoInstances
+	})
 }
 
 // RuledUnits returns the units that get a rule, and that rule: the confined units, and those that are assigned GPUs.

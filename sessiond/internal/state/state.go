@@ -91,7 +91,7 @@ func (s *State) Active() []booking.Booking {
 // CardsOf returns those of a booking's GPUs that the machine has now.
 func (s *State) CardsOf(gpus []booking.GPU) []gpu.Card {
 	return slices.DeleteFunc(slices.Clone(s.Inventory.Cards), func(card gpu.Card) bool {
-		return !booking.GPUOf(card.GPU).In(gpus)
+		return !booking.GPUOf(card.GPU).CoveredBy(gpus)
 	})
 }
 
