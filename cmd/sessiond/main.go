@@ -51,24 +51,25 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := statusCommand()
 	root.Use = "sessiond"
-	root.Short = "Give each login no GPU, or exactly the GPUs of its Slurm job or its booking"
+	root.Short = "Limit each login to the GPUs of its Slurm job or its booking"
 	root.Args = nil // so that cobra suggests the nearest command
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.AddCommand(
-		statusCommand(), whyCommand(), sessionsCommand(), attachCommand(), reapCommand(), metricsCommand(), versionCommand(),
-		bookCommand(), runCommand(), extendCommand(), releaseCommand(), bookingsCommand(), historyCommand(), reportCommand(),
-		logsCommand(), waitCommand(), retryCommand(),
-		shareCommand("share", "Let others open the GPUs of your booking", false),
-		shareCommand("unshare", "Take others off your booking", true),
+		statusCommand(), whyCommand(), sessionsCommand(), attachCommand(), reapCommand(), metricsCommand(),
+		versionCommand(), bookCommand(), runCommand(), extendCommand(), releaseCommand(), bookingsCommand(),
+		historyCommand(), reportCommand(), logsCommand(), waitCommand(), retryCommand(),
+		shareCommand("share", "Let other users use the GPUs of your booking", false),
+		shareCommand("unshare", "Stop sharing your booking with other users", true),
 		hidden(api.RunnerCommand, 2, runDetached), hidden(noticesName, 2, copyNotices),
 		group("policy", "Reload, check or show the policy", reloadCommand(), checkCommand(), showCommand()),
-		group("job", "See your jobs, and choose which one your logins join", jobListCommand(), jobUseCommand()),
+		group("job", "List your Slurm jobs, and choose which one your logins join",
+			jobListCommand(), jobUseCommand()),
 		group("slurm", "Commands that Slurm runs", taskPrologCommand()),
-		enableCommand(), doctorCommand(),
-		plain("disable", "Undo enable, and open the GPUs to all",
-			func(ctx context.Context) error { return setup.Disable(ctx, os.Stdout) }),
-		plain("daemon", "Run the daemon (systemd does this)", daemon.Run),
-		hidden(daemon.ProbeCommand, 1, func(_ context.Context, args []string) error { return daemon.Probe(args[0], args[1:]) }),
+		enableCommand(), disableCommand(), doctorCommand(),
+		plain("daemon", "Run the daemon (systemd starts this for you)", daemon.Run),
+		hidden(daemon.ProbeCommand, 1, func(_ context.Context, args []string) error {
+			return daemon.Probe(args[0], args[1:])
+		}),
 		hidden(setup.DockerFrontCommand, 1, func(ctx context.Context, args []string) error {
 			ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
@@ -96,11 +97,12 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 
 // plain is a command without arguments, whose context ends when it is told to stop.
 func plain(name, short string, run func(context.Context) error) *cobra.Command {
-	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: action(func(ctx context.Context, _ []string) error {
+	untilStopped := func(ctx context.Context, _ []string) error {
 		ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
 		return run(ctx)
-	})}
+	}
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: action(untilStopped)}
 }
 
 // action marks a command's errors as failures.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,8 @@ import (
 )
 
 func metricsCommand() *cobra.Command {
-	return report("metrics", "Print metrics in Prometheus's text format", fromDaemon((*api.Client).GetMetrics), printMetrics)
+	return report("metrics", "Print metrics in Prometheus's text format",
+		fromDaemon((*api.Client).GetMetrics), printMetrics)
 }
 
 // printMetrics writes the format itself. Prometheus's client would slow the start of every command.
@@ -21,21 +23,29 @@ func printMetrics(out io.Writer, m api.Metrics) {
 		fmt.Fprintf(out, "# HELP sessiond_%s %s\n# TYPE sessiond_%[1]s %[3]s\n", name, help, kind)
 		return "sessiond_" + name
 	}
-	printSeries(out, family("logins_total", "counter", "Logins of all but root that the daemon placed."), "outcome", m.Logins)
+	gauge := func(name, help string, value int64) { fmt.Fprintln(out, family(name, "gauge", help), value) }
+	printSeries(out, family("logins_total", "counter", "Logins that the daemon handled, not counting root's."),
+		"outcome", m.Logins)
 
-	name, h := family("login_decision_seconds", "histogram", "Time from the module's first call until its proof."), m.DecisionTime
+	name := family("login_decision_seconds", "histogram", "Time that the PAM module took to place and check a login.")
+	h := m.DecisionTime
 	for i, bound := range h.Bounds {
 		fmt.Fprintf(out, "%s_bucket{le=\"%g\"} %d\n", name, bound, h.Counts[i])
 	}
 	fmt.Fprintf(out, "%s_bucket{le=\"+Inf\"} %d\n%[1]s_sum %[3]g\n%[1]s_count %[2]d\n", name, h.Count, h.Sum)
 
 	printSeries(out, family("gpus", "gauge", "GPUs in each state."), "state", m.GPUs)
-	printSeries(out, family("strays", "gauge", "Processes that hold a GPU without a claim."), "standing", m.Strays)
-	printSeries(out, family("kills_total", "counter", "Signals sent to such processes."), "signal", m.Kills)
-	fmt.Fprintln(out, family("queue_length", "gauge", "Requests that wait for GPUs."), m.QueueLength)
-	fmt.Fprintf(out, "%s %.3f\n", family("scan_age_seconds", "gauge", "Time since the last good scan for holders."), m.ScanAgeSeconds)
-	fmt.Fprintln(out, family("problems", "gauge", "Problems that sessiond status lists."), m.Problems)
-	fmt.Fprintln(out, family("goroutines", "gauge", "Goroutines of the daemon."), m.Goroutines)
+	printSeries(out, family("strays", "gauge", "Processes that have a GPU open without a job or a booking."),
+		"standing", m.Strays)
+	printSeries(out, family("kills_total", "counter", "Signals sent to processes that had no right to their GPU."),
+		"signal", m.Kills)
+	gauge("queue_length", "Requests that are waiting for GPUs.", int64(m.QueueLength))
+	name = family("scan_age_seconds", "gauge", "Time since the last successful scan for processes that use a GPU.")
+	fmt.Fprintf(out, "%s %.3f\n", name, m.ScanAgeSeconds)
+	gauge("problems", "Problems that sessiond status lists.", int64(m.Problems))
+	gauge("goroutines", "Goroutines of the daemon.", int64(m.Goroutines))
+	// A file of metrics outlives a daemon that has died, and only its age shows that.
+	gauge("metrics_timestamp_seconds", "Unix time at which these metrics were printed.", time.Now().Unix())
 }
 
 func printSeries[T ~string](out io.Writer, name, label string, values map[T]int) {

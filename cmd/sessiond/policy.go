@@ -16,7 +16,7 @@ import (
 )
 
 func reloadCommand() *cobra.Command {
-	return report("reload", "Put the policy file in force, for open logins too",
+	return report("reload", "Apply the policy file, also to users who are logged in",
 		func(ctx context.Context, _ []string) (api.Status, error) {
 			status, err := ask(ctx, (*api.Client).ReloadPolicy)
 			if loaded, loadErr := policy.Load(policy.File); err == nil && loadErr == nil {
@@ -38,7 +38,7 @@ type policyReport struct {
 }
 
 func checkCommand() *cobra.Command {
-	cmd := report("check [FILE]", "Check a policy file without putting it in force", checkPolicy, printPolicyReport)
+	cmd := report("check [FILE]", "Check a policy file for errors, without applying it", checkPolicy, printPolicyReport)
 	cmd.Args = cobra.MaximumNArgs(1)
 	return cmd
 }
@@ -60,7 +60,8 @@ func checkPolicy(_ context.Context, args []string) (policyReport, error) {
 }
 
 func showCommand() *cobra.Command {
-	return report("show", "Print the policy in force", func(ctx context.Context, _ []string) (policyReport, error) {
+	const short = "Print the policy that the daemon is using"
+	return report("show", short, func(ctx context.Context, _ []string) (policyReport, error) {
 		text, err := ask(ctx, (*api.Client).GetPolicy)
 		if err != nil {
 			return policyReport{}, err

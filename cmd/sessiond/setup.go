@@ -22,20 +22,32 @@ import (
 
 func enableCommand() *cobra.Command {
 	var options setup.Options
-	cmd := &cobra.Command{Use: "enable", Short: "Close the GPUs: lay the floor, start the daemon and add the PAM lines", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "enable", Args: cobra.NoArgs,
+		Short: "Turn gpu-sessiond on, so that users need a job or a booking to open a GPU",
+		Long: `Turn gpu-sessiond on, so that users need a job or a booking to open a GPU.
+
+This writes the policy and a systemd drop-in, starts the daemon, adds two lines
+to PAM's files and tests a login. If a step fails, it undoes its changes.
+If everything is set up already, it changes and restarts nothing.`,
+	}
 	flags := cmd.Flags()
-	flags.BoolVar(&options.DryRun, "dry-run", false, "only show what would change")
-	audit := flags.Bool("audit", false, "close nothing, and log what would be done; --audit=false ends that")
-	docker := flags.Bool("docker", false, "give each container its creator's GPUs; --docker=false ends that")
-	flags.StringSliceVar(&options.Exempt, "exempt", nil, "add users to exempt.users")
-	flags.StringVar((*string)(&options.Displays), "displays", "", `"open" or "close" the cards that drive a display`)
-	flags.BoolVar(&options.KeepPAM, "keep-pam", false, "do all but change PAM's files")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "show what would change, and change nothing")
+	check := flags.Bool("check", false, "like --dry-run, but exit 1 if anything would change")
+	asJSON := flags.Bool("json", false, changesAsJSON)
+	audit := flags.Bool("audit", false, "leave the GPUs open, and only log what would be done (undo: --audit=false)")
+	docker := flags.Bool("docker", false, "limit each container to its creator's GPUs (undo: --docker=false)")
+	flags.StringSliceVar(&options.Exempt, "exempt", nil, "let these `users` open every GPU (adds to exempt.users)")
+	flags.StringVar((*string)(&options.Displays), "displays", "",
+		`for a GPU that drives a display: leave it "open" to everyone, or "close" it`)
+	flags.BoolVar(&options.KeepPAM, "keep-pam", false, "leave PAM's files unchanged, and print the lines to add")
 	flags.BoolVar(&options.Image, "image", false, "in the chroot of a node image: write the files, and start nothing")
 	cmd.MarkFlagsMutuallyExclusive("image", "displays")
 	cmd.MarkFlagsMutuallyExclusive("image", "docker")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if !slices.Contains([]setup.Displays{setup.Undecided, setup.OpenDisplays, setup.CloseDisplays}, options.Displays) {
-			return errors.New(`--displays is "open" or "close"`)
+		known := []setup.Displays{setup.Undecided, setup.OpenDisplays, setup.CloseDisplays}
+		if !slices.Contains(known, options.Displays) {
+			return errors.New(`--displays must be "open" or "close"`)
 		}
 		return nil
 	}
@@ -46,13 +58,46 @@ func enableCommand() *cobra.Command {
 		if flags.Changed("docker") {
 			options.Docker = docker
 		}
-		if term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
+		if !*check && !*asJSON && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
 			options.Ask = asker(bufio.NewScanner(os.Stdin))
 		}
-		options.Admin = admin(ctx)
-		return setup.Enable(ctx, options, os.Stdout)
+		options.Admin, options.DryRun = admin(ctx), options.DryRun || *check
+		changed, err := reportChanges(*asJSON, func(out io.Writer) (setup.Report, error) {
+			return setup.EnableAndReport(ctx, options, out)
+		})
+		if err == nil && changed && *check {
+			return errors.New("enable would change this machine. To make the changes, run it without --check")
+		}
+		return err
 	})
 	return cmd
+}
+
+func disableCommand() *cobra.Command {
+	var asJSON bool
+	cmd := plain("disable", "Turn gpu-sessiond off, so that everyone can open every GPU",
+		func(ctx context.Context) error {
+			_, err := reportChanges(asJSON, func(out io.Writer) (setup.Report, error) {
+				return setup.DisableAndReport(ctx, out)
+			})
+			return err
+		})
+	cmd.Flags().BoolVar(&asJSON, "json", false, changesAsJSON)
+	return cmd
+}
+
+const changesAsJSON = "print the changes as a JSON object, and the usual text on stderr"
+
+func reportChanges(asJSON bool, run func(steps io.Writer) (setup.Report, error)) (changed bool, _ error) {
+	steps := os.Stdout
+	if asJSON {
+		steps = os.Stderr
+	}
+	report, err := run(steps)
+	if err == nil && asJSON {
+		err = printJSON(os.Stdout, "", report, "\n")
+	}
+	return report.Changed, err
 }
 
 // admin returns who has become root, by sudo or by su, or "".
@@ -73,27 +118,31 @@ func admin(ctx context.Context) string {
 func asker(answers *bufio.Scanner) func(string) (bool, error) {
 	return func(question string) (bool, error) {
 		for fmt.Print(question, " [y/n] "); answers.Scan(); fmt.Print("Please answer y or n: ") {
-			if answer := strings.ToLower(strings.TrimSpace(answers.Text())); slices.Contains([]string{"y", "yes", "n", "no"}, answer) {
+			answer := strings.ToLower(strings.TrimSpace(answers.Text()))
+			if slices.Contains([]string{"y", "yes", "n", "no"}, answer) {
 				return answer[0] == 'y', nil
 			}
 		}
-		return false, errors.New("there was no answer, and nothing was changed")
+		return false, errors.New("the question was not answered, so nothing was changed")
 	}
 }
 
 func doctorCommand() *cobra.Command {
 	var conf, version, node, user string
-	cmd := report("doctor", "Prove the gate with a trial login, and check what could get around it", func(ctx context.Context, _ []string) (doctor.Report, error) {
+	examine := func(ctx context.Context, _ []string) (doctor.Report, error) {
 		if conf != "" {
 			return doctor.ExamineSlurm(conf, doctor.ParseVersion(version), node)
 		}
 		return doctor.Examine(ctx, user), nil
-	}, printFindings)
+	}
+	cmd := report("doctor", "Test a login, and look for setup errors and ways around the GPU rules",
+		examine, printFindings)
 	flags := cmd.Flags()
-	flags.StringVar(&conf, "slurm-conf", "", "check only this slurm.conf, with the files beside it")
-	flags.StringVar(&version, "slurm-version", "", "the version that it is for, as in 24.11.5")
-	flags.StringVar(&node, "node", "", "the node to check it for (default all)")
-	flags.StringVar(&user, "user", trial.Nobody, "who makes the trial login; they must have no job or booking")
+	flags.StringVar(&conf, "slurm-conf", "",
+		"check only this slurm.conf, and the cgroup.conf and gres.conf beside it")
+	flags.StringVar(&version, "slurm-version", "", "with --slurm-conf: the version of Slurm, such as 24.11.5")
+	flags.StringVar(&node, "node", "", "with --slurm-conf: the node to check (default all)")
+	flags.StringVar(&user, "user", trial.Nobody, "the user for the trial login, who must have no job or booking")
 	cmd.MarkFlagsMutuallyExclusive("slurm-conf", "user")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch {
@@ -107,10 +156,12 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
+var resultColours = map[doctor.Result]colour{doctor.Pass: green, doctor.Warn: yellow, doctor.Fail: red}
+
 func printFindings(out io.Writer, report doctor.Report) {
 	colours := stdoutPalette()
 	for _, f := range report.Findings {
-		label, paint := string(f.Result), map[doctor.Result]colour{doctor.Pass: green, doctor.Warn: yellow, doctor.Fail: red}[f.Result]
+		label, paint := string(f.Result), resultColours[f.Result]
 		if f.Result == doctor.Unknown {
 			label, f.Text = "?", "could not tell: "+f.Text
 		}

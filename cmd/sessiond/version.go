@@ -27,8 +27,10 @@ type versionReport struct {
 }
 
 func versionCommand() *cobra.Command {
-	return report("version", "Print the version, and the oldest glibc that it runs on", func(context.Context, []string) (versionReport, error) {
-		return versionReport{api.ReportVersion, version, oldestGlibc("/proc/self/exe"), oldestGlibc(pamconf.InstalledModule(os.DirFS("/")))}, nil
+	const short = "Print the version, and the oldest glibc that this build runs on"
+	return report("version", short, func(context.Context, []string) (versionReport, error) {
+		module := pamconf.InstalledModule(os.DirFS("/"))
+		return versionReport{api.ReportVersion, version, oldestGlibc("/proc/self/exe"), oldestGlibc(module)}, nil
 	}, func(out io.Writer, v versionReport) {
 		fmt.Fprintln(out, "gpu-sessiond", v.Release)
 		for _, needs := range [][2]string{{"sessiond", v.Glibc}, {pamconf.Module, v.ModuleGlibc}} {
@@ -48,7 +50,8 @@ func oldestGlibc(path string) (oldest string) {
 	defer binary.Close()
 	symbols, _ := binary.ImportedSymbols() // a static binary has none
 	for _, symbol := range symbols {
-		if needed, is := strings.CutPrefix(symbol.Version, "GLIBC_"); is && slices.Compare(doctor.ParseVersion(needed), doctor.ParseVersion(oldest)) > 0 {
+		needed, is := strings.CutPrefix(symbol.Version, "GLIBC_")
+		if is && slices.Compare(doctor.ParseVersion(needed), doctor.ParseVersion(oldest)) > 0 {
 			oldest = needed
 		}
 	}

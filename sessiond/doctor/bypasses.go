@@ -11,9 +11,11 @@ import (
 )
 
 var (
-	nodeOption     = regexp.MustCompile(`NVreg_DeviceFile(?:Mode|UID|GID)|KERNEL=="nvidia.*MODE|ch(?:mod|own)\b.*/dev/nvidia`)
-	visibleDevices = regexp.MustCompile(`^(?:.*[;&|{] *)?(?:export +|declare -\w+ +)?CUDA_VISIBLE_DEVICES(?:=|\s+(?:DEFAULT|OVERRIDE)=)|^setenv +CUDA_VISIBLE_DEVICES\b`)
-	dockerGroup    = regexp.MustCompile(`^docker:`)
+	nodeOption = regexp.MustCompile(
+		`NVreg_DeviceFile(?:Mode|UID|GID)|KERNEL=="nvidia.*MODE|ch(?:mod|own)\b.*/dev/nvidia`)
+	visibleDevices = regexp.MustCompile(`^(?:.*[;&|{] *)?(?:export +|declare -\w+ +)?` +
+		`CUDA_VISIBLE_DEVICES(?:=|\s+(?:DEFAULT|OVERRIDE)=)|^setenv +CUDA_VISIBLE_DEVICES\b`)
+	dockerGroup = regexp.MustCompile(`^docker:`)
 )
 
 func checkNodes(root fs.FS) []Finding {
@@ -31,17 +33,19 @@ func checkNodes(root fs.FS) []Finding {
 	}
 	list := strings.Join(closed, " ")
 	at, fix := api.Source{File: closed[0]}, "sudo chmod 666 "+list
-	if causes, _ := grep(root, nodeOption, "/etc/modprobe.d/*.conf", "/etc/udev/rules.d/*.rules", "/etc/rc.local"); causes != nil { // only a hint
+	causes, _ := grep(root, nodeOption, "/etc/modprobe.d/*.conf", "/etc/udev/rules.d/*.rules", "/etc/rc.local")
+	if causes != nil { // only a hint
 		at, fix = causes[0].Source, "remove that setting, and run: "+fix
 	}
-	return found(Fail, at, fix, "by owner and mode not everyone may open %s, which stops jobs and bookings too", list)
+	return found(Fail, at, fix, "the file permissions of %s keep some users out, even with a job or a booking", list)
 }
 
 func checkVisibleDevices(root fs.FS) (findings []Finding) {
-	matches, err := grep(root, visibleDevices,
-		"/etc/environment", "/etc/environment.d/*.conf", "/etc/security/pam_env.conf", "/etc/profile", "/etc/profile.d/*", "/etc/bash.bashrc", "/etc/bashrc")
+	matches, err := grep(root, visibleDevices, "/etc/environment", "/etc/environment.d/*.conf",
+		"/etc/security/pam_env.conf", "/etc/profile", "/etc/profile.d/*", "/etc/bash.bashrc", "/etc/bashrc")
 	for _, m := range matches {
-		findings = append(findings, found(Warn, m.Source, "remove that line", "CUDA_VISIBLE_DEVICES is set for every login, and hides the GPUs of a job or a booking")...)
+		findings = append(findings, found(Warn, m.Source, "remove that line",
+			"CUDA_VISIBLE_DEVICES is set for every login, and hides the GPUs of a job or a booking")...)
 	}
 	if err != nil {
 		return append(findings, unknown(err)...)
@@ -52,7 +56,8 @@ func checkVisibleDevices(root fs.FS) (findings []Finding) {
 func (m machine) checkDockerGroup(ctx context.Context) []Finding {
 	entry, _ := exec.CommandContext(ctx, "getent", "group", "docker").Output() // it fails where there is no such group
 	var members []string
-	for name := range strings.FieldsFuncSeq(string(entry[strings.LastIndex(string(entry), ":")+1:]), func(r rune) bool { return r == ',' || r == '\n' }) {
+	list := string(entry[strings.LastIndex(string(entry), ":")+1:])
+	for name := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == '\n' }) {
 		uid, err := api.LookUpUser(ctx, name)
 		if exempt, _ := m.policy.Exempt.Exempts(ctx, uid); err == nil && !exempt {
 			members = append(members, name)
@@ -65,6 +70,7 @@ func (m machine) checkDockerGroup(ctx context.Context) []Finding {
 	if lines, _ := grep(m.root, dockerGroup, "/etc/group"); lines != nil { // or it is a directory's
 		at = lines[0].Source
 	}
-	return found(Warn, at, "sudo gpasswd -d "+members[0]+" docker, and so on; rootless containers stay behind the gate",
-		"the docker group is as good as root, and gets past the gate: %.200s", strings.Join(members, ", "))
+	return found(Warn, at, "remove each from the group, as in: sudo gpasswd -d "+members[0]+" docker. "+
+		"They can use rootless containers, which obey the GPU rules",
+		"members of the docker group can become root, and so can open every GPU: %.200s", strings.Join(members, ", "))
 }

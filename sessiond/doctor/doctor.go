@@ -1,4 +1,4 @@
-// Package doctor checks that the gate is on and that nothing gets around it, and says how to mend what does.
+// Package doctor checks that the GPU rules are in force and that nothing gets around them, and says how to fix it.
 package doctor
 
 import (
@@ -49,7 +49,7 @@ func (r Report) Err() error {
 	if failed == nil {
 		return nil
 	}
-	return errors.New("failed: " + strings.Join(failed, ", "))
+	return errors.New("these checks failed: " + strings.Join(failed, ", "))
 }
 
 // check looks at one thing. If it finds nothing, it passes with its text.
@@ -79,7 +79,7 @@ func found(result Result, at api.Source, fix, format string, args ...any) []Find
 
 func unknown(err error) []Finding {
 	if errors.Is(err, fs.ErrPermission) {
-		return found(Unknown, api.Source{}, "run it as root", "%v", err)
+		return found(Unknown, api.Source{}, "run this as root: sudo sessiond doctor", "%v", err)
 	}
 	return found(Unknown, api.Source{}, "", "%v", err)
 }

@@ -38,7 +38,8 @@ func summary(findings []Finding) string {
 	var lines []string
 	for _, f := range findings {
 		if f.Result != Pass {
-			lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", f.Check, f.Result, strings.TrimPrefix(filepath.Base(f.String()), "."))))
+			lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", f.Check, f.Result,
+				strings.TrimPrefix(filepath.Base(f.String()), "."))))
 		}
 		if f.Fix == "" && (f.Result == Warn || f.Result == Fail) {
 			lines = append(lines, "without a fix")
@@ -50,9 +51,10 @@ func summary(findings []Finding) string {
 func TestEachFlawInAFileIsNamedWithItsLine(t *testing.T) {
 	const sshd, logind, module = "etc/pam.d/sshd", "@include common-session\n", "session required pam_sessiond.so\n"
 	sound := files{
-		"usr/lib64/security/pam_sessiond.so": "", sshd: logind + etc.PAMLines, "etc/pam.d/common-session": "session optional pam_systemd.so", "etc/pam.d/su": logind,
-		"etc/ssh/sshd_config": "Include sshd_config.d/*.conf\n#UsePAM no\nusepam=yes\nUsePAM no", "etc/security/limits.conf": "* hard as 2000000\nroot - as 1\n#* - as 1",
-		"etc/profile.d/a.sh": "# CUDA_VISIBLE_DEVICES=\necho $CUDA_VISIBLE_DEVICES", "dev/nvidia0": "",
+		"usr/lib64/security/pam_sessiond.so": "", sshd: logind + etc.PAMLines,
+		"etc/pam.d/common-session": "session optional pam_systemd.so", "etc/pam.d/su": logind,
+		"etc/ssh/sshd_config": "Include sshd_config.d/*.conf\n#UsePAM no\nusepam=yes\nUsePAM no",
+		"etc/profile.d/a.sh":  "# CUDA_VISIBLE_DEVICES=\necho $CUDA_VISIBLE_DEVICES", "dev/nvidia0": "",
 	}
 	for _, c := range []struct {
 		changes files
@@ -69,18 +71,20 @@ func TestEachFlawInAFileIsNamedWithItsLine(t *testing.T) {
 		{files{sshd: logind + strings.Replace(etc.PAMLines, "required", "optional", 1)}, "fail sshd:4"},
 		{files{sshd: etc.PAMLines + logind}, "fail common-session:1"},
 		{files{sshd: etc.PAMLines}, "warn sshd:3"},
-		{files{"etc/pam.d/common-session": "session optional pam_systemd.so\nsession sufficient pam_sss.so"}, "fail common-session:2"},
-		{files{"etc/pam.d/common-session": "session [success=2 default=ignore] pam_krb5.so\nsession optional pam_systemd.so"}, "fail common-session:1"},
+		{files{"etc/pam.d/common-session": "session optional pam_systemd.so\nsession sufficient pam_sss.so"},
+			"fail common-session:2"},
+		{files{"etc/pam.d/common-session": "session [success=2 default=ignore] pam_krb5.so\n" +
+			"session optional pam_systemd.so"}, "fail common-session:1"},
 		{files{"etc/pam.d/su": module}, "fail su:1"},
 		{files{sshd: "account required pam_slurm.so\n" + sound[sshd]}, "warn sshd:1"},
 		{files{sshd: "account required pam_slurm_adopt.so\n" + sound[sshd]}, "warn sshd:1"},
-		{files{"etc/security/limits.d/a.conf": "@students - AS 1000000"}, "fail a.conf:1"},
 		{files{"etc/environment": `CUDA_VISIBLE_DEVICES=""`}, "warn environment:1"},
 		{files{"etc/profile.d/a.sh": "\n[ $UID = 0 ] || export CUDA_VISIBLE_DEVICES=-1"}, "warn a.sh:2"},
 	} {
 		root := sound.with(c.changes).root()
 		var findings []Finding
-		for _, some := range [][]Finding{checkUsePAM(root), checkStacks(root, true), checkLimits(root), checkVisibleDevices(root), checkNodes(root)} {
+		for _, some := range [][]Finding{checkUsePAM(root), checkStacks(root, true), checkVisibleDevices(root),
+			checkNodes(root)} {
 			findings = append(findings, some...)
 		}
 		if got := summary(findings); got != c.want {
@@ -90,7 +94,8 @@ func TestEachFlawInAFileIsNamedWithItsLine(t *testing.T) {
 }
 
 func TestClosedNodesAreTracedToTheirSetting(t *testing.T) {
-	root := fstest.MapFS{"dev/nvidia0": {Mode: 0o660}, "etc/modprobe.d/a.conf": {Data: []byte("\noptions nvidia NVreg_DeviceFileMode=0660")}}
+	root := fstest.MapFS{"dev/nvidia0": {Mode: 0o660},
+		"etc/modprobe.d/a.conf": {Data: []byte("\noptions nvidia NVreg_DeviceFileMode=0660")}}
 	if got := summary(checkNodes(root)); got != "fail a.conf:2" {
 		t.Errorf("got %q", got)
 	}
@@ -104,7 +109,8 @@ func TestSystemdAndItsCgroups(t *testing.T) {
 	}{
 		{`"252.39-1~deb12u1"`, cgroups.Unified, ""}, {"239 (239-78.el8)", cgroups.Legacy, "warn"},
 		{`"239 (239-78.el8)"`, cgroups.Unified, "fail"},
-		{"v249.11", cgroups.Unified, "warn"}, {"245.4", cgroups.Hybrid, "warn"}, {"252", cgroups.Unavailable, "fail"}, {"", cgroups.Unified, "unknown"},
+		{"v249.11", cgroups.Unified, "warn"}, {"245.4", cgroups.Hybrid, "warn"},
+		{"252", cgroups.Unavailable, "fail"}, {"", cgroups.Unified, "unknown"},
 	} {
 		if got := summary(judgeSystemd(ParseVersion(c.version), c.mode)); got != c.want {
 			t.Errorf("%+v: got %q", c, got)
@@ -113,8 +119,10 @@ func TestSystemdAndItsCgroups(t *testing.T) {
 }
 
 var soundSlurm = files{
-	"slurm.conf": "ClusterName=a\nProctrackType=proctrack/cgroup\nTaskPlugin=task/affinity,task/cgroup\nPrologFlags=X11\nGresTypes=gpu,mps\n" +
-		"LaunchParameters=use_interactive_step\nTaskProlog=/usr/libexec/sessiond/task-prolog\nFastSchedule=1\nInclude /etc/slurm/nodes.conf\n",
+	"slurm.conf": "ClusterName=a\nProctrackType=proctrack/cgroup\nTaskPlugin=task/affinity,task/cgroup\n" +
+		"PrologFlags=X11\nGresTypes=gpu,mps\n" +
+		"LaunchParameters=use_interactive_step\nTaskProlog=/usr/libexec/sessiond/task-prolog\nFastSchedule=1\n" +
+		"Include /etc/slurm/nodes.conf\n",
 	"nodes.conf":  "NodeName=cpu[1-9]\nNodeName=DEFAULT Gres=gpu:a100:2\nNodeName=gpu[1-4] \\\n  CPUs=8\n",
 	"cgroup.conf": "CgroupAutomount=yes\nconstraindevices = \"True\"\n",
 	"gres.conf":   "NodeName=gpu[1-4] Name=gpu Type=a100 File=/dev/nvidia[0-1]\n",
@@ -141,15 +149,19 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 		version, node, want string
 	}{
 		{nil, "24.11.5", "", ""},
-		{files{"slurm.conf": "\ufeff" + strings.ReplaceAll(soundSlurm["slurm.conf"], "\n", " \r\n")}, "22.05", "gpu2", ""},
+		{files{"slurm.conf": "\ufeff" + strings.ReplaceAll(soundSlurm["slurm.conf"], "\n", " \r\n")}, "22.05",
+			"gpu2", ""},
 		{edit("slurm.conf", "X11", "Alloc"), "24.11", "", "slurm-contain fail slurm.conf:4"},
 		{edit("slurm.conf", "PrologFlags", "PrologFlag"), "24.11", "", "slurm-contain fail slurm.conf:4"},
-		{edit("slurm.conf", "proctrack/cgroup", "proctrack/linuxproc"), "24.11", "", "slurm-proctrack fail slurm.conf:2"},
+		{edit("slurm.conf", "proctrack/cgroup", "proctrack/linuxproc"), "24.11", "",
+			"slurm-proctrack fail slurm.conf:2"},
 		{edit("slurm.conf", ",task/cgroup", ""), "24.11", "", "slurm-task-plugin fail slurm.conf:3"},
 		{edit("cgroup.conf", "True", "no"), "24.11", "", "slurm-constrain-devices fail cgroup.conf:2"},
-		{edit("cgroup.conf", "constraindevices", "ConstraintDevices"), "24.11", "", "slurm-constrain-devices fail cgroup.conf:2"},
+		{edit("cgroup.conf", "constraindevices", "ConstraintDevices"), "24.11", "",
+			"slurm-constrain-devices fail cgroup.conf:2"},
 		{files{"cgroup.conf": ""}, "24.11", "", "slurm-constrain-devices fail cgroup.conf"},
-		{edit("slurm.conf", "FastSchedule=1", "ConstrainDevices=yes"), "24.11", "", "slurm-constrain-devices fail slurm.conf:8"},
+		{edit("slurm.conf", "FastSchedule=1", "ConstrainDevices=yes"), "24.11", "",
+			"slurm-constrain-devices fail slurm.conf:8"},
 		{edit("slurm.conf", "gpu,mps", "mps"), "24.11", "", "slurm-gres fail slurm.conf:5"},
 		{edit("gres.conf", "1-4", "1-3"), "24.11", "", "slurm-gres fail gres.conf"},
 		{edit("gres.conf", "1-4", "1-3"), "24.11", "gpu3", ""},
@@ -158,7 +170,8 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 		{files{"gres.conf": "AutoDetect=nvml"}, "24.11", "", ""},
 		{nil, "24.11", "cpu1", "slurm-gres warn slurm.conf"},
 		{mps, "24.11", "", ""},
-		{mps.with(edit("slurm.conf", "FastSchedule=1", `SallocDefaultCommand="srun --pty bash"`)), "19.05.2", "", "slurm-mps fail gres.conf:2, slurm-version warn"},
+		{mps.with(edit("slurm.conf", "FastSchedule=1", `SallocDefaultCommand="srun --pty bash"`)), "19.05.2", "",
+			"slurm-mps fail gres.conf:2, slurm-version warn"},
 		{mps, "", "", "slurm-mps unknown gres.conf:2, slurm-version unknown"},
 		{edit("slurm.conf", "use_interactive_step", "test_exec"), "24.11", "", "slurm-salloc warn slurm.conf:6"},
 		{edit("slurm.conf", "TaskProlog", "#"), "24.11", "", "slurm-task-prolog warn slurm.conf"},
@@ -166,7 +179,8 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 		{nil, "slurm 26.05.1", "", ""},
 		{nil, "slurm 26.11.0", "", "slurm-version warn"},
 	} {
-		if report, err := soundSlurm.with(c.changes).examine(t, c.version, c.node); err != nil || summary(report.Findings) != c.want {
+		if report, err := soundSlurm.with(c.changes).examine(t, c.version, c.node); err != nil ||
+			summary(report.Findings) != c.want {
 			t.Errorf("%q: got %q, %v, want %q", c.changes, summary(report.Findings), err, c.want)
 		}
 	}
@@ -174,15 +188,18 @@ func TestEachFlawInSlurmsConfigurationIsNamedWithItsLine(t *testing.T) {
 
 func TestConfigurationThatCannotBeCheckedIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"Include ./slurm.conf": "nodes.conf:1: ", "NodeName=a\u00a0Gres=gpu": "no-break space", "NodeName=n[1-999999999]": "more than 131072 hosts",
+		"Include ./slurm.conf": "nodes.conf:1: ", "NodeName=a\u00a0Gres=gpu": "no-break space",
+		"NodeName=n[1-999999999]":                      "more than 131072 hosts",
 		"NodeName=a\rNodeName=b\r":                     "Unix line endings",
 		strings.Repeat("NodeName=n[1-99999]\n", 10000): "nodes.conf:6: the lists up to here",
 	} {
-		if _, err := soundSlurm.with(files{"nodes.conf": text}).examine(t, "", ""); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := soundSlurm.with(files{"nodes.conf": text}).examine(t, "", ""); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", text, err, want)
 		}
 	}
-	if _, err := soundSlurm.examine(t, "", "gpu9"); err == nil || !strings.Contains(err.Error(), "has no NodeName=gpu9") {
+	if _, err := soundSlurm.examine(t, "", "gpu9"); err == nil ||
+		!strings.Contains(err.Error(), "has no NodeName=gpu9") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -190,8 +207,10 @@ func TestConfigurationThatCannotBeCheckedIsRefused(t *testing.T) {
 func FuzzExamine(f *testing.F) {
 	f.Add(soundSlurm["nodes.conf"], soundSlurm["gres.conf"], "Include a\nUsePAM yes")
 	f.Fuzz(func(t *testing.T, nodes, gres, sshd string) {
-		report, _ := soundSlurm.with(files{"nodes.conf": nodes, "gres.conf": gres, "cgroup.conf": nodes}).examine(t, "19.05", "")
-		if got := summary(append(report.Findings, checkUsePAM(files{"etc/ssh/sshd_config": sshd}.root())...)); strings.Contains(got, "without a fix") {
+		report, _ := soundSlurm.with(files{"nodes.conf": nodes, "gres.conf": gres, "cgroup.conf": nodes}).examine(t,
+			"19.05", "")
+		if got := summary(append(report.Findings,
+			checkUsePAM(files{"etc/ssh/sshd_config": sshd}.root())...)); strings.Contains(got, "without a fix") {
 			t.Error(got)
 		}
 	})

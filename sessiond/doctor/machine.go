@@ -21,6 +21,8 @@ import (
 
 const patience = 2 * time.Minute
 
+const auditing = "the policy has enforce = false, so every GPU is open to everyone"
+
 // machine is the one that doctor runs on.
 type machine struct {
 	root       fs.FS
@@ -44,21 +46,31 @@ func Examine(ctx context.Context, user string) Report {
 		defer m.systemd.Close()
 	}
 	status, statusErr := askDaemon(ctx)
+	managed := len(m.inventory.Select(true))
 	checks := []check{
 		{"policy", "the policy is valid, and enforced", func() []Finding { return m.checkPolicy(policyErr, status) }},
-		{"daemon", "the daemon is running, and has no problem", func() []Finding { return checkDaemon(status, statusErr) }},
-		{"gate", fmt.Sprintf("a trial login as %s opened none of the %d managed GPUs", user, len(m.inventory.Select(true))), func() []Finding { return m.checkGate(ctx, user) }},
+		{"daemon", "the daemon is running, and reports no problem",
+			func() []Finding { return checkDaemon(status, statusErr) }},
+		{"gate", fmt.Sprintf("a trial login as %s opened none of the %d managed GPUs", user, managed),
+			func() []Finding { return m.checkGate(ctx, user) }},
 		usePAM(m.root),
-		{"pam-stack", "every login runs the module, and root gets past it", func() []Finding { return checkStacks(m.root, m.policy.Enforce) }},
-		{"address-space", "no limit on address space is too low for the module", func() []Finding { return append(checkLimits(m.root), m.checkUnitLimits(ctx)...) }},
-		{"systemd", "this systemd and its cgroups filter devices", func() []Finding { return m.checkSystemd(ctx) }},
-		{"floor", "users' slices start with the GPUs closed", func() []Finding { return m.checkFloor(ctx) }},
-		{"device-allow", "no other device list is on sshd or above slurmd", func() []Finding { return m.checkDeviceLists(ctx) }},
-		{"device-nodes", "the GPUs' nodes are open to all by their modes", func() []Finding { return checkNodes(m.root) }},
-		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES for every login", func() []Finding { return checkVisibleDevices(m.root) }},
-		{"docker-group", "nobody who is not exempt is in the docker group", func() []Finding { return m.checkDockerGroup(ctx) }},
-		{"docker", "Docker is absent, or its socket has the front", func() []Finding { return checkDocker(ctx) }},
-		{"outside-slice", "no user's process outside their slice can open a GPU",
+		{"pam-stack", "every login runs the PAM module, and root can log in without it",
+			func() []Finding { return checkStacks(m.root, m.policy.Enforce) }},
+		{"systemd", "this systemd and its cgroups can restrict access to devices",
+			func() []Finding { return m.checkSystemd(ctx) }},
+		{"floor", "a systemd drop-in closes the GPUs to users from boot",
+			func() []Finding { return m.checkFloor(ctx) }},
+		{"device-allow", "no other systemd setting restricts the devices of sshd or slurmd",
+			func() []Finding { return m.checkDeviceLists(ctx) }},
+		{"device-nodes", "the file permissions of the GPUs' device files keep nobody out",
+			func() []Finding { return checkNodes(m.root) }},
+		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES for every login",
+			func() []Finding { return checkVisibleDevices(m.root) }},
+		{"docker-group", "the docker group has no members but exempt users",
+			func() []Finding { return m.checkDockerGroup(ctx) }},
+		{"docker", "Docker is not installed, or its socket has gpu-sessiond's proxy",
+			func() []Finding { return checkDocker(ctx) }},
+		{"outside-slice", "no service runs a user's process with the GPUs open",
 			func() []Finding { return m.checkOutsiders(ctx) }},
 	}
 	if selinux.Enabled() {
@@ -67,7 +79,8 @@ func Examine(ctx context.Context, user string) Report {
 	if m.policy.Authority() == policy.ModeSlurm {
 		checks = append(checks, m.slurmChecks(ctx)...)
 	} else {
-		checks = append(checks, check{"no-slurm", "no slurmd hands out the GPUs too", checkNoSlurm})
+		checks = append(checks, check{"no-slurm", "slurmd is not running, so only bookings hand out the GPUs",
+			checkNoSlurm})
 	}
 	return run(checks)
 }
@@ -78,7 +91,7 @@ func checkSELinux() []Finding {
 		return unknown(err)
 	case !loaded:
 		return found(Fail, api.Source{}, "sudo sessiond enable",
-			"SELinux lacks this version's policy module, so it can keep logins from reaching the daemon")
+			"SELinux lacks this version's policy module, so it may stop logins from reaching the daemon")
 	}
 	return nil
 }
@@ -87,9 +100,9 @@ func usePAM(root fs.FS) check {
 	return check{"use-pam", "sshd uses PAM", func() []Finding { return checkUsePAM(root) }}
 }
 
-// Preflight checks what would make the gate useless or lock users out, and what no trial login would show.
+// Preflight checks what would let logins skip the module, and what no trial login would show.
 func Preflight(root fs.FS) Report {
-	return run([]check{usePAM(root), {"address-space", "", func() []Finding { return checkLimits(root) }}})
+	return run([]check{usePAM(root)})
 }
 
 // Systemd checks that this machine's systemd can close devices at all.
@@ -110,17 +123,17 @@ func ExternSteps(ctx context.Context, p policy.Policy) Report {
 func (m machine) checkPolicy(loadErr error, status api.Status) (findings []Finding) {
 	at := api.Source{File: policy.File}
 	if loadErr != nil {
-		return found(Fail, at, "mend it, and run: sudo sessiond policy reload", "%v", loadErr)
+		return found(Fail, at, "correct the file, and run: sudo sessiond policy reload", "%v", loadErr)
 	}
 	if !m.policy.Enforce {
-		findings = found(Warn, at, "sudo sessiond enable --audit=false", "enforce = false, so nothing is closed")
+		findings = found(Warn, at, "sudo sessiond enable --audit=false", auditing)
 	}
 	if slices.Contains(status.Problems, policy.NotReloaded) {
 		findings = append(findings, found(Fail, at, "sudo sessiond policy reload",
 			"the file has been changed, but the daemon still uses the earlier policy")...)
 	}
 	for _, name := range m.policy.Unknown() {
-		findings = append(findings, found(Warn, at, "mend the name, or remove it", "%s", name)...)
+		findings = append(findings, found(Warn, at, "correct the name, or remove it", "%s", name)...)
 	}
 	return findings
 }
@@ -147,7 +160,8 @@ func checkDaemon(status api.Status, err error) (findings []Finding) {
 	}
 	for _, g := range status.GPUs {
 		if g.State == api.GPUStuck {
-			findings = append(findings, found(Fail, api.Source{}, "reset the GPU, or reboot", "GPU %d is stuck: a process that was killed still holds it", g.Index)...)
+			findings = append(findings, found(Fail, api.Source{}, "reset the GPU, or reboot",
+				"GPU %d is stuck: a process was killed, but still has it open", g.Index)...)
 		}
 	}
 	return findings
@@ -159,20 +173,27 @@ func (m machine) checkGate(ctx context.Context, user string) []Finding {
 	}
 	uid, err := api.LookUpUser(ctx, user)
 	if exempt, _ := m.policy.Exempt.Exempts(ctx, uid); err != nil || exempt {
-		return found(Unknown, api.Source{}, "name another with --user", "%.40q is unknown or exempt, and proves nothing", user)
+		return found(Unknown, api.Source{}, "name another user with --user",
+			"the user %.40q is unknown or exempt, so cannot be used to test that the GPUs are closed", user)
 	}
 	login := trial.Unprivileged(user, m.inventory)
 	switch result, err := login.Run(ctx); {
 	case err != nil:
 		return found(Fail, api.Source{}, "see what hangs or fails in: journalctl -e", "%v", err)
 	case result.Refusal != "" && !result.RefusedByPolicy():
-		return found(Fail, api.Source{}, "mend the other findings; \"sudo sessiond disable\" lets everyone in meanwhile", "a trial login as %s was refused: %s", user, result.Refusal)
+		return found(Fail, api.Source{},
+			"fix the other failed checks. To let everyone log in until then: sudo sessiond disable",
+			"a trial login as %s was refused: %s", user, result.Refusal)
 	case len(result.Opened) > 0 && !m.policy.Enforce:
-		return found(Warn, api.Source{}, "sudo sessiond enable --audit=false", "a trial login as %s opened %v", user, result.Opened)
+		return found(Warn, api.Source{}, "sudo sessiond enable --audit=false",
+			"a trial login as %s opened %v", user, result.Opened)
 	case len(result.Opened) > 0:
-		return found(Fail, api.Source{}, "mend the other findings, or run: sudo sessiond enable", "a trial login as %s opened %v", user, result.Opened)
+		return found(Fail, api.Source{}, "fix the other failed checks, or run: sudo sessiond enable",
+			"a trial login as %s opened %v", user, result.Opened)
 	case login.Nodes == nil:
-		return found(Unknown, api.Source{}, "load the NVIDIA driver, and run nvidia-smi once to make its nodes", "a trial login went through, but there is no managed GPU to try")
+		return found(Unknown, api.Source{},
+			"load the NVIDIA driver, and run nvidia-smi once to create its device files",
+			"a trial login worked, but there is no managed GPU to test it with")
 	}
 	return nil
 }
@@ -192,19 +213,19 @@ func judgeSystemd(version Version, mode cgroups.CGMode) []Finding {
 	const toV2 = "boot with systemd.unified_cgroup_hierarchy=1"
 	switch {
 	case version == nil:
-		return unknown(errors.New("systemd does not tell its version"))
+		return unknown(errors.New("systemd does not report its version"))
 	case mode == cgroups.Unavailable:
-		return found(Fail, api.Source{}, toV2, "/sys/fs/cgroup is not mounted, so nothing can be filtered")
+		return found(Fail, api.Source{}, toV2, "/sys/fs/cgroup is not mounted, so the GPUs cannot be closed")
 	case mode == cgroups.Unified && version.before(240):
 		return found(Fail, api.Source{},
 			"upgrade systemd to 240 or later, or boot with systemd.unified_cgroup_hierarchy=0",
-			"systemd %d filters no devices on cgroup v2", version[0])
+			"systemd %d cannot restrict access to devices on cgroup v2", version[0])
 	case version.before(240): // it looks for the node that a rule names, and few drivers make one in /dev/char
 		return found(Warn, api.Source{}, "upgrade systemd to 240 or later",
 			"systemd %d opens a booked or unmanaged GPU only if /dev/char has a link to it", version[0])
 	case mode == cgroups.Unified && version.before(250):
 		return found(Warn, api.Source{},
-			`upgrade systemd to 250 or later, or set strays.action = "kill" for what slips through`,
+			`upgrade systemd to 250 or later, or set strays.action = "kill" to end processes that open one then`,
 			"systemd %d opens every GPU for a moment at each daemon-reload", version[0])
 	case mode == cgroups.Hybrid:
 		return found(Warn, api.Source{}, toV2, "gpu-sessiond has not been tested on hybrid cgroups")

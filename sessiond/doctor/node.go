@@ -33,7 +33,7 @@ func (m machine) slurmChecks(ctx context.Context) []check {
 			if errors.Is(err, fs.ErrPermission) {
 				return unknown(err)
 			}
-			return found(Fail, api.Source{}, "mend it; until then no login joins a job", "%v", err)
+			return found(Fail, api.Source{}, "correct the configuration; until then no login can join a job", "%v", err)
 		}}}
 	}
 	live := liveNode{Node: node, inventory: m.inventory}
@@ -42,11 +42,11 @@ func (m machine) slurmChecks(ctx context.Context) []check {
 		defer cancel()
 		live.jobs, live.silent, live.jobsErr = new(slurm.Finder).Find(ctx, node, 0)
 	}
-	gres := check{"slurm-gres", "GRES covers the GPUs", live.checkGRES}
-	jobs := check{"slurm-jobs", "no running job is closed to its owner's logins", live.checkJobs}
+	gres := check{"slurm-gres", "Slurm's GRES configuration lists every managed GPU", live.checkGRES}
+	jobs := check{"slurm-jobs", "each running job can be joined by its owner's logins", live.checkJobs}
 	if err := node.ConfErr(); err != nil {
 		return []check{{"slurm-conf", "", func() []Finding {
-			return found(Unknown, api.Source{}, "mend it, or set slurm.config in the policy", "%v", err)
+			return found(Unknown, api.Source{}, "correct slurm.conf, or set slurm.config in the policy", "%v", err)
 		}}, gres, jobs}
 	}
 	c := cluster{conf: node.Conf, nodes: []slurm.Node{*node}, version: ParseVersion(node.Version(ctx)), root: m.root}
@@ -73,7 +73,7 @@ func (l liveNode) checkGRES() (findings []Finding) {
 	case findings != nil:
 		return findings
 	case proven && flawed:
-		return gresFinding(Warn, "logins join jobs now, but not once slurmd reads its files again: ", inFiles)
+		return gresFinding(Warn, "logins can join jobs now, but not after slurmd next reads its files: ", inFiles)
 	case proven:
 		return nil
 	case flawed:
@@ -97,7 +97,7 @@ func gresFinding(result Result, lead string, err error) []Finding {
 	if flaw, is := errors.AsType[*slurm.GRESError](err); is {
 		return found(result, flaw.Source, flaw.Fix, "%s%s", lead, flaw.Problem)
 	}
-	return found(result, api.Source{}, "restart slurmd; logins can join the jobs that it starts from then on",
+	return found(result, api.Source{}, "restart slurmd; logins can then join the jobs that start afterwards",
 		"%s%v", lead, err)
 }
 
@@ -108,18 +108,19 @@ func (l liveNode) running() slurm.Jobs {
 // checkJobs finds what the files do not show, if they have changed since a job or its slurmd started.
 func (l liveNode) checkJobs() (findings []Finding) {
 	if l.jobsErr != nil {
-		return found(Fail, api.Source{}, "see that SlurmdSpoolDir exists, and start slurmd", "%v", l.jobsErr)
+		return found(Fail, api.Source{}, "make sure that SlurmdSpoolDir exists, and start slurmd", "%v", l.jobsErr)
 	}
 	const restart = "; then restart slurmctld and slurmd, and let the job end"
 	for _, job := range l.jobs {
 		if job.State == api.NoExternStep {
-			findings = append(findings, found(Fail, api.Source{}, "see that slurm.conf has PrologFlags=Contain"+restart,
+			findings = append(findings, found(Fail, api.Source{},
+				"make sure that slurm.conf has PrologFlags=Contain"+restart,
 				"no login can join job %d, which has no extern step", job.ID)...)
 		}
 	}
 	for _, job := range l.running() {
 		if err := l.CheckJob(job, l.inventory); err != nil && !isOfGRES(err) && !errors.Is(err, fs.ErrNotExist) {
-			findings = append(findings, found(Fail, api.Source{}, "see that Slurm has those settings"+restart,
+			findings = append(findings, found(Fail, api.Source{}, "make sure that Slurm has those settings"+restart,
 				"no login can join job %d: %v", job.ID, err)...)
 		}
 	}
@@ -136,5 +137,5 @@ func checkNoSlurm() []Finding {
 		return nil
 	}
 	return found(Warn, api.Source{File: policy.File}, `set mode = "slurm", or stop and disable slurmd`,
-		"slurmd or one of its jobs is running, so Slurm and a booking can each hand out the same GPU")
+		"slurmd or one of its jobs is running, so a job and a booking can get the same GPU")
 }

@@ -33,10 +33,11 @@ func checkDocker(ctx context.Context) []Finding {
 	if inserted, err := front.Inserted(); err != nil {
 		return unknown(err)
 	} else if !inserted {
-		return found(Fail, at, fix, "the front is not on Docker's socket, so new containers can open every GPU")
+		return found(Fail, at, fix, "the proxy is not on Docker's socket, so new containers can open every GPU")
 	}
 	if err := front.CheckDriver(ctx); err != nil {
-		return found(Fail, at, "do that, or run: sudo sessiond enable --docker=false", "%v", err)
+		return found(Fail, at,
+			"change Docker as described, or turn the proxy off: sudo sessiond enable --docker=false", "%v", err)
 	}
 	return nil
 }
@@ -51,7 +52,7 @@ type outsider struct {
 // checkOutsiders finds the services that run users' code without PAM, by the processes that they have now.
 func (m machine) checkOutsiders(ctx context.Context) (findings []Finding) {
 	if os.Geteuid() != 0 {
-		return found(Unknown, api.Source{}, "sudo sessiond doctor", "only root can ask what another process may open")
+		return found(Unknown, api.Source{}, "sudo sessiond doctor", "only root can check other users' processes")
 	}
 	byUnit, err := m.outsiders(ctx)
 	if err != nil {

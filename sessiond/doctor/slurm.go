@@ -36,9 +36,11 @@ func ExamineSlurm(path string, version Version, node string) (Report, error) {
 		}
 	}
 	if c.nodes == nil && node != "" {
-		return Report{}, fmt.Errorf("%s has no NodeName=%.80s; name one of its nodes, or leave --node out to check all", path, api.Text(node))
+		return Report{}, fmt.Errorf("%s has no NodeName=%.80s; name one of its nodes, or leave --node out to check all",
+			path, api.Text(node))
 	}
-	if c.nodes == nil && conf.Get("ClusterName").Line+conf.Get("SlurmctldHost").Line+conf.Get("ControlMachine").Line == 0 {
+	if c.nodes == nil &&
+		conf.Get("ClusterName").Line+conf.Get("SlurmctldHost").Line+conf.Get("ControlMachine").Line == 0 {
 		return Report{}, fmt.Errorf("%s names no cluster, controller or node; give the path of a slurm.conf", path)
 	}
 	return run(c.checks(check{"slurm-gres", "", c.checkGRES})), nil
@@ -54,7 +56,7 @@ func (c cluster) checks(gres check) []check {
 		{"slurm-mps", "MPS does not close the GPUs to jobs", c.checkMPS},
 		{"slurm-salloc", "salloc's shell runs in its job", c.checkSalloc},
 		{"slurm-task-prolog", "the task prolog hides the GPUs from jobs that have none", c.checkTaskProlog},
-		{"slurm-version", "this Slurm is among the versions that gpu-sessiond is for", c.checkVersion},
+		{"slurm-version", "gpu-sessiond supports this version of Slurm", c.checkVersion},
 	}
 }
 
@@ -75,12 +77,13 @@ func withWord(setting slurm.Setting, key, word string) string {
 	return strings.Join(append(kept, word), ",")
 }
 
-// lacks is the finding for a setting that should list a word. Where the key is not set, it looks for a misspelling of it.
+// lacks is the finding for a setting that should list a word. If the key is not set, it looks for a misspelling.
 func lacks(conf slurm.Conf, result Result, key, word, harm string) []Finding {
 	setting := conf.Get(key)
 	wanted := withWord(setting, key, word)
 	if setting.Line != 0 {
-		return found(result, setting.Source, fmt.Sprintf("set %s=%.200s", key, wanted), "%s=%.80s, so %s", key, setting.Value, harm)
+		return found(result, setting.Source, fmt.Sprintf("set %s=%.200s", key, wanted),
+			"%s=%.80s, so %s", key, setting.Value, harm)
 	}
 	for other := range conf.Settings {
 		if len(other.Key) < 2*len(key) && levenshtein.ComputeDistance(other.Key, strings.ToLower(key)) <= 2 {
@@ -120,7 +123,7 @@ func (c cluster) checkConstrainDevices() []Finding {
 	case err != nil:
 		return unreadable(err)
 	case misplaced.Line != 0:
-		return found(Fail, misplaced.Source, "move it to "+cgroup.Path, "%s counts for nothing in slurm.conf", key)
+		return found(Fail, misplaced.Source, "move it to "+cgroup.Path, "%s has no effect in slurm.conf", key)
 	case cgroup.Get(key).Lists("yes", "true", "up", "1"):
 		return nil
 	}
@@ -131,7 +134,7 @@ func unreadable(err error) []Finding {
 	if errors.Is(err, fs.ErrPermission) {
 		return unknown(err)
 	}
-	return found(Fail, api.Source{}, "mend it", "%v", err)
+	return found(Fail, api.Source{}, "correct that file", "%v", err)
 }
 
 // shownFindings is the most that one check reports.
@@ -145,7 +148,8 @@ func (c cluster) checkGRES() (findings []Finding) {
 	}
 	for _, node := range c.nodes {
 		flaw, flawed := errors.AsType[*slurm.GRESError](gres.Check(&node, gpu.Inventory{}))
-		if flawed && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Source == flaw.Source }) { // once for each line
+		// Once for each line.
+		if flawed && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Source == flaw.Source }) {
 			findings = append(findings, gresFinding(Fail, "", flaw)...)
 			if len(findings) == shownFindings {
 				break
@@ -154,14 +158,17 @@ func (c cluster) checkGRES() (findings []Finding) {
 	}
 	if findings == nil {
 		if !slices.ContainsFunc(c.nodes, func(node slurm.Node) bool { return node.GPUs() > 0 }) {
-			return found(Warn, api.Source{File: c.conf.Path}, "if it has any, add Gres=gpu:COUNT to its NodeName line", "no node that was checked is given a GPU, so every job could open all that it has")
+			return found(Warn, api.Source{File: c.conf.Path},
+				"add Gres=gpu:COUNT to the NodeName line of each node that has GPUs",
+				"none of the checked nodes has a GPU in slurm.conf, so every job could open all the GPUs of its node")
 		}
-		return found(Pass, api.Source{}, "", "slurm.conf and gres.conf agree; only a node itself can tell whether it has more GPUs")
+		return found(Pass, api.Source{}, "",
+			"slurm.conf and gres.conf agree; run doctor on a node to check that they list all its GPUs")
 	}
 	return findings
 }
 
-var errNoVersion = errors.New("Slurm's version is not known; give it with --slurm-version") //nolint:staticcheck // a name
+var errNoVersion = errors.New("the version of Slurm is not known; give it with --slurm-version")
 
 func (c cluster) checkMPS() []Finding {
 	gres, _ := c.conf.GRES() // checkGRES reports that
@@ -169,17 +176,18 @@ func (c cluster) checkMPS() []Finding {
 		switch at, shared := gres.SharedWithMPS(&node); {
 		case !shared:
 		case c.version == nil:
-			return found(Unknown, at, "give the version with --slurm-version", "gpu and mps are on one file, which closes it to GPU jobs before Slurm 19.05.3")
+			return found(Unknown, at, "give the version with --slurm-version",
+				"gpu and mps use the same device file; before Slurm 19.05.3, GPU jobs then cannot open that GPU")
 		case c.version.before(19, 5, 3):
 			return found(Fail, at, "upgrade to Slurm 19.05.3 or later, or remove the mps lines",
-				"gpu and mps are on one file, which this Slurm then closes to GPU jobs")
+				"gpu and mps use the same device file, so with this version of Slurm, GPU jobs cannot open that GPU")
 		}
 	}
 	return nil
 }
 
 func (c cluster) checkSalloc() []Finding {
-	const harm = "salloc's shell stays in the login, without the job's GPUs"
+	const harm = "salloc's shell runs outside the job, and does not get the job's GPUs"
 	switch {
 	case c.conf.Get("LaunchParameters").Lists("use_interactive_step"):
 		return nil
@@ -188,11 +196,12 @@ func (c cluster) checkSalloc() []Finding {
 	case strings.Contains(c.conf.Get("SallocDefaultCommand").Value, "srun"):
 		return nil
 	}
-	return lacks(c.conf, Warn, "SallocDefaultCommand", `"srun -n1 -N1 --mem-per-cpu=0 --pty --preserve-env --mpi=none $SHELL"`, harm)
+	return lacks(c.conf, Warn, "SallocDefaultCommand",
+		`"srun -n1 -N1 --mem-per-cpu=0 --pty --preserve-env --mpi=none $SHELL"`, harm)
 }
 
 func (c cluster) checkTaskProlog() []Finding {
-	const call = `call "sessiond slurm task-prolog" from it`
+	const call = `call "sessiond slurm task-prolog" from your task prolog`
 	prolog := c.conf.Get("TaskProlog")
 	if prolog.Value == "" {
 		shipped := "/usr/libexec/sessiond/task-prolog"
@@ -201,20 +210,25 @@ func (c cluster) checkTaskProlog() []Finding {
 				shipped = "/usr/local/libexec/sessiond/task-prolog"
 			}
 		}
-		return lacks(c.conf, Warn, "TaskProlog", shipped, "a container that a job without GPUs starts sees them all")
+		return lacks(c.conf, Warn, "TaskProlog", shipped,
+			"a job without GPUs can see every GPU by starting a container")
 	}
 	if c.root == nil {
 		if strings.Contains(prolog.Value, "/sessiond/task-prolog") {
 			return nil
 		}
-		return found(Unknown, prolog.Source, call+", unless it does", "the site's own task prolog cannot be read from here")
+		return found(Unknown, prolog.Source, call+", if it does not already",
+			"your own task prolog cannot be checked from the configuration alone")
 	}
 	file := strings.TrimPrefix(path.Clean(prolog.Value), "/")
 	if info, err := fs.Stat(c.root, file); err != nil || info.Mode()&0o005 != 0o005 {
-		return found(Fail, prolog.Source, "install it with mode 755, or mend the path", "users cannot run %s, so every task fails", prolog.Value)
+		return found(Fail, prolog.Source, "install it with mode 755, or correct the path",
+			"users cannot run %s, so every task fails", prolog.Value)
 	}
-	if text, _ := fs.ReadFile(c.root, file); !strings.Contains(string(text), "task-prolog") && !strings.Contains(string(text), "CUDA_VISIBLE_DEVICES") {
-		return found(Warn, api.Source{File: prolog.Value}, call, "the task prolog does not hide the GPUs from jobs that have none")
+	text, _ := fs.ReadFile(c.root, file) // its mode lets everyone read it
+	if !strings.Contains(string(text), "task-prolog") && !strings.Contains(string(text), "CUDA_VISIBLE_DEVICES") {
+		return found(Warn, api.Source{File: prolog.Value}, call,
+			"the task prolog does not hide the GPUs from jobs that have none")
 	}
 	return nil
 }
@@ -224,11 +238,12 @@ func (c cluster) checkVersion() []Finding {
 	case c.version == nil:
 		return unknown(errNoVersion)
 	case c.version.before(22, 5):
-		return found(Warn, api.Source{}, "upgrade to Slurm 22.05 or later", "joining jobs has never been tried on so old a Slurm; where it fails, logins are confined")
+		return found(Warn, api.Source{}, "upgrade to Slurm 22.05 or later",
+			"gpu-sessiond has not been tested with a Slurm this old; a login that cannot join its job gets no GPU")
 	case !c.version.before(26, 6):
-		return found(Warn, api.Source{}, `log in with a job running, and see that "sessiond why" names it`,
-			"this Slurm is newer than 26.05, the newest that was run for real; "+
-				"where joining a job fails, logins are confined")
+		return found(Warn, api.Source{}, `log in with a job running, and check that "sessiond why" names the job`,
+			"this Slurm is newer than 26.05, the newest that gpu-sessiond was tested with; "+
+				"a login that cannot join its job gets no GPU")
 	}
 	return nil
 }

@@ -23,8 +23,10 @@ var Services = []string{"sshd", "login", "cron", "crond", "atd"}
 
 // SkipsForRoot reports whether the line is the jump that lets root past the next one.
 func (l Line) SkipsForRoot() bool {
-	test := strings.Join(slices.DeleteFunc(slices.Clone(l.Args), func(arg string) bool { return strings.HasPrefix(arg, "quiet") }), " ")
-	return l.Module == "pam_succeed_if.so" && strings.Join(strings.Fields(l.Control), " ") == "success=1 default=ignore" &&
+	isQuiet := func(arg string) bool { return strings.HasPrefix(arg, "quiet") }
+	test := strings.Join(slices.DeleteFunc(slices.Clone(l.Args), isQuiet), " ")
+	return l.Module == "pam_succeed_if.so" &&
+		strings.Join(strings.Fields(l.Control), " ") == "success=1 default=ignore" &&
 		slices.Contains([]string{"uid eq 0", "uid = 0", "user = root"}, test)
 }
 

@@ -80,7 +80,7 @@ func Open(root fs.FS, name string) (file string, text []byte, err error) {
 			return file, text, err
 		}
 	}
-	return "", nil, fmt.Errorf("%s has no %.80q: %w", Dir, name, fs.ErrNotExist)
+	return "", nil, fmt.Errorf("%s has no file %.80q: %w", Dir, name, fs.ErrNotExist)
 }
 
 var field = regexp.MustCompile(`\[(?:\\\]|[^\]])*\]|\S+`)
@@ -88,7 +88,7 @@ var field = regexp.MustCompile(`\[(?:\\\]|[^\]])*\]|\S+`)
 func (r *reader) read(name string, including []string) (stack Stack, _ error) {
 	file, text, err := Open(r.root, name)
 	if r.filesLeft--; err == nil && (slices.Contains(including, file) || r.filesLeft < 0) {
-		err = fmt.Errorf("%s is included in a loop, or past the limit of %d files", file, maxFiles)
+		err = fmt.Errorf("%s includes itself, or the stack includes more than %d files", file, maxFiles)
 	}
 	if err != nil {
 		return nil, err
@@ -115,7 +115,8 @@ func (r *reader) read(name string, including []string) (stack Stack, _ error) {
 		}
 		if line.Control == "include" || line.Control == "substack" {
 			if line.Sub, err = r.read(fields[2], append(including, file)); err != nil {
-				return nil, fmt.Errorf("%s: %s", line.Source, err.Error()) // not wrapped: the service itself is there
+				// Not wrapped: the service itself is there.
+				return nil, fmt.Errorf("%s: %s", line.Source, err.Error())
 			}
 		}
 		if line.Control == "include" {

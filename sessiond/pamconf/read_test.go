@@ -17,7 +17,8 @@ func read(files map[string]string) (Stack, error) {
 
 func TestStacksAreReadAsLibpamDoes(t *testing.T) {
 	stack, err := read(map[string]string{
-		"sshd":   "#%PAM-1.0\r\nauth required a.so\r\n@include common\n-SESSION [success=1  default=ignore] \\\n /lib/b.so [x=a b] # c\nsession substack sub\nsession include common",
+		"sshd": "#%PAM-1.0\r\nauth required a.so\r\n@include common\n-SESSION [success=1  default=ignore] \\\n" +
+			" /lib/b.so [x=a b] # c\nsession substack sub\nsession include common",
 		"common": "account required c.so\nsession optional d.so",
 		"sub":    "session sufficient e.so",
 	})
@@ -25,7 +26,8 @@ func TestStacksAreReadAsLibpamDoes(t *testing.T) {
 	for _, line := range stack {
 		got = append(got, fmt.Sprintf("%s %s %q", line.Source, line.Module, line.Args))
 	}
-	const want = `/etc/pam.d/common:2 d.so []|/etc/pam.d/sshd:4 b.so ["x=a b"]|/etc/pam.d/sshd:6 sub []|/etc/pam.d/common:2 d.so []`
+	const want = `/etc/pam.d/common:2 d.so []|/etc/pam.d/sshd:4 b.so ["x=a b"]|` +
+		`/etc/pam.d/sshd:6 sub []|/etc/pam.d/common:2 d.so []`
 	if err != nil || strings.Join(got, "|") != want || stack.Index("e.so") != 2 || stack.Skipping(len(stack)) != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -33,14 +35,16 @@ func TestStacksAreReadAsLibpamDoes(t *testing.T) {
 
 func TestWhatSkipsALineAddedLast(t *testing.T) {
 	for text, want := range map[string]string{
-		"session [default=1] pam_permit.so\nsession requisite pam_deny.so\nsession required pam_permit.so":                "[]",
-		"session [success=1 default=ignore] pam_succeed_if.so\nsession [default=1] pam_lastlog.so\nsession optional a.so": "[]",
-		"session [success=ok new_authtok_reqd=done default=die] a.so":                                                     "[]",
-		"session required a.so\nsession sufficient pam_sss.so":                                                            "[1]",
-		"session [success=done default=ignore] a.so\nsession required b.so":                                               "[0]",
-		"session [success=2 default=ignore] a.so\nsession required b.so":                                                  "[0]",
+		"session [default=1] pam_permit.so\nsession requisite pam_deny.so\nsession required pam_permit.so": "[]",
+		"session [success=1 default=ignore] pam_succeed_if.so\nsession [default=1] pam_lastlog.so\n" +
+			"session optional a.so": "[]",
+		"session [success=ok new_authtok_reqd=done default=die] a.so":       "[]",
+		"session required a.so\nsession sufficient pam_sss.so":              "[1]",
+		"session [success=done default=ignore] a.so\nsession required b.so": "[0]",
+		"session [success=2 default=ignore] a.so\nsession required b.so":    "[0]",
 	} {
-		if stack, err := read(map[string]string{"sshd": text}); err != nil || fmt.Sprint(stack.Skipping(len(stack))) != want {
+		if stack, err := read(map[string]string{"sshd": text}); err != nil ||
+			fmt.Sprint(stack.Skipping(len(stack))) != want {
 			t.Errorf("%q: got %v, %v", text, stack.Skipping(len(stack)), err)
 		}
 	}
@@ -48,7 +52,9 @@ func TestWhatSkipsALineAddedLast(t *testing.T) {
 
 func TestBrokenStacksAreRefusedWithTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"\n@include sshd": "sshd:2: /etc/pam.d/sshd is included in a loop", "session include absent": `sshd:1: /etc/pam.d has no "absent"`, "session required": "sshd:1: the line names no module",
+		"\n@include sshd":        "sshd:2: /etc/pam.d/sshd includes itself",
+		"session include absent": `sshd:1: /etc/pam.d has no file "absent"`,
+		"session required":       "sshd:1: the line names no module",
 	} {
 		if _, err := read(map[string]string{"sshd": text}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", text, err, want)

@@ -29,18 +29,31 @@ func DockerFront(ctx context.Context, step string) error {
 	case "serve":
 		return front.Serve(ctx)
 	}
-	return fmt.Errorf("%.40q is not a step of the front", step)
+	return fmt.Errorf("%.40q is not a step of the Docker proxy", step)
 }
 
-func (p *plan) wantsFront() bool { return p.Docker != nil && *p.Docker }
+// frontIsOn is true of a front that is only partly there too.
+func frontIsOn() bool {
+	inserted, _ := front.Inserted() // root can always tell
+	return inserted || front.Enabled()
+}
 
 func (p *plan) planDocker(ctx context.Context) error {
 	if p.Docker == nil && front.Installed() && !front.Enabled() {
 		p.notes = append(p.notes, "Docker is installed, and its containers can open every GPU. "+
-			"To give each only the GPUs of whoever starts it: sudo sessiond enable --docker")
+			"To limit each container to the GPUs of the user who creates it: sudo sessiond enable --docker")
 	}
-	if !p.wantsFront() {
+	if p.Docker == nil {
 		return nil
+	}
+	if !*p.Docker {
+		if frontIsOn() {
+			p.front = ActionStop
+		}
+		return nil
+	}
+	if inserted, _ := front.Inserted(); !inserted || !front.Enabled() || !container.FloorIsCurrent() {
+		p.front = ActionStart
 	}
 	err := checkDockerUnits(ctx)
 	if err == nil {
@@ -50,13 +63,14 @@ func (p *plan) planDocker(ctx context.Context) error {
 		return fmt.Errorf("--docker: %w. Nothing was changed", err)
 	}
 	if older := container.CountOwnerless(); older > 0 {
-		p.notes = append(p.notes, fmt.Sprintf("%d of the running containers have no owner, and can open every GPU. "+
-			"Each gets one when its user removes it and creates it again.", older))
+		p.notes = append(p.notes, fmt.Sprintf("%d of the running containers were not created through "+
+			"gpu-sessiond's proxy, so they have no owner and can open every GPU. "+
+			"To fix that, their users must remove them and create them again.", older))
 	}
 	return nil
 }
 
-// checkDockerUnits refuses a dockerd that makes its own socket, which it would put in the front's place at each start.
+// checkDockerUnits refuses a dockerd that makes its own socket, which would replace the front at each start.
 func checkDockerUnits(ctx context.Context) error {
 	manager, err := connect(ctx)
 	if err != nil {
@@ -68,27 +82,28 @@ func checkDockerUnits(ctx context.Context) error {
 	}
 	command, err := manager.GetServicePropertyContext(ctx, "docker.service", "ExecStart")
 	if err != nil || !strings.Contains(command.Value.String(), "fd://") {
-		return errors.New(`dockerd must take its socket from docker.socket, as Docker's own packages have it: ` +
-			`start it with "-H fd://" in docker.service`)
+		return errors.New(`dockerd must take its socket from docker.socket, as it does in Docker's own ` +
+			`packages. Start it with "-H fd://" in docker.service`)
 	}
 	return nil
 }
 
 // applyDocker comes last, and undoes its own failure.
 func (p *plan) applyDocker(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
-	if p.Docker == nil {
+	if p.front == "" {
 		return nil
 	}
-	if !*p.Docker {
+	if p.front == ActionStop {
 		return liftFront(ctx, manager, out)
 	}
 	wasOn := front.Enabled()
 	err := startFront(ctx, manager)
 	if err == nil {
-		fmt.Fprintln(out, "Put the front on Docker's socket. Each new container gets the GPUs of whoever creates it.")
+		fmt.Fprintln(out, "Started the proxy on Docker's socket. New containers get the GPUs of their creator.")
 		return nil
 	}
-	err = fmt.Errorf("starting %s: %w; see: journalctl -u %[1]s -u %[3]s", front.SocketUnit, err, front.ServiceUnit)
+	err = fmt.Errorf("cannot start %s: %w. To see why: journalctl -u %[1]s -u %[3]s",
+		front.SocketUnit, err, front.ServiceUnit)
 	if wasOn {
 		return err
 	}
@@ -102,7 +117,8 @@ func startFront(ctx context.Context, manager *gate.Systemd) error {
 	if err := errors.Join(container.LayFloor(), manager.ReloadContext(ctx)); err != nil {
 		return err
 	}
-	if inserted, _ := front.Inserted(); !inserted { // a restart would cut off containers that have the socket mounted
+	// A restart would cut off containers that have the socket mounted.
+	if inserted, _ := front.Inserted(); !inserted {
 		err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
 			return manager.RestartUnitContext(ctx, front.SocketUnit, "replace", done)
 		})
@@ -115,7 +131,7 @@ func startFront(ctx context.Context, manager *gate.Systemd) error {
 
 // liftFront stops no container, and cuts off no client.
 func liftFront(ctx context.Context, manager *gate.Systemd, out io.Writer) error {
-	if inserted, _ := front.Inserted(); !inserted && !front.Enabled() {
+	if !frontIsOn() {
 		return nil
 	}
 	err := gate.RunJob(ctx, func(done chan<- string) (int, error) {
@@ -128,9 +144,9 @@ func liftFront(ctx context.Context, manager *gate.Systemd, out io.Writer) error 
 		err = errors.Join(unlinkFront(), manager.ReloadContext(ctx))
 	}
 	if err != nil {
-		return fmt.Errorf("taking the front off Docker's socket: %w", err)
+		return fmt.Errorf("cannot remove the proxy from Docker's socket: %w", err)
 	}
-	fmt.Fprintln(out, "Took the front off Docker's socket.")
+	fmt.Fprintln(out, "Removed the proxy from Docker's socket.")
 	return nil
 }
 

@@ -1,4 +1,4 @@
-// Package setup turns the gate on and off.
+// Package setup enables and disables gpu-sessiond on a machine.
 package setup
 
 import (
@@ -25,29 +25,43 @@ import (
 const (
 	unit      = "sessiond.service"
 	backupDir = api.StateDir + "/backup"
+	undoing   = "A step failed, so the changes are being undone."
 )
 
 // Enable closes the GPUs, for users who are logged in too, and tells out each step. If it fails, it undoes what it did.
 func Enable(ctx context.Context, options Options, out io.Writer) error {
+	_, err := EnableAndReport(ctx, options, out)
+	return err
+}
+
+// EnableAndReport is Enable, and returns what it changed.
+func EnableAndReport(ctx context.Context, options Options, out io.Writer) (Report, error) {
 	if err := requireRoot("enable"); err != nil {
-		return err
+		return Report{}, err
 	}
 	if err := checkPlace(options.Image); err != nil {
-		return err
+		return Report{}, err
 	}
 	p, err := makePlan(ctx, options)
 	if err != nil {
-		return err
+		return Report{}, err
+	}
+	report := p.report()
+	if !report.Changed {
+		return report, p.showUnchanged(out)
 	}
 	if err := p.show(ctx, out); err != nil {
-		return err
+		return Report{}, err
 	}
 	if p.DryRun {
 		fmt.Fprintln(out, "\nThis was a dry run: nothing was changed.")
-		return nil
+		return report, nil
 	}
 	fmt.Fprintln(out)
+	return report, p.carryOut(ctx, out)
+}
 
+func (p *plan) carryOut(ctx context.Context, out io.Writer) error {
 	// From here on it finishes or rolls back, even if the admin's connection drops.
 	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
@@ -63,13 +77,15 @@ func Enable(ctx context.Context, options Options, out io.Writer) error {
 	stack, _ := pamconf.Read(p.root, "sshd", pamconf.Session) // makePlan has said what is wrong with it
 	wasOn := !p.first || stack.Index(pamconf.Module) >= 0
 	if err := p.apply(ctx, manager, out); err != nil {
-		fmt.Fprintln(out, "That failed; undoing it.")
+		fmt.Fprintln(out, undoing)
 		return errors.Join(err, p.rollBack(context.WithoutCancel(ctx), manager, wasOn, out))
 	}
 	if p.policy.Enforce {
-		fmt.Fprintln(out, `The gate is on. Check it with "sudo sessiond doctor"; undo it with "sudo sessiond disable".`)
+		fmt.Fprintln(out, "gpu-sessiond is enabled: users need a job or a booking to open a GPU.\n"+
+			"To check the setup: sudo sessiond doctor\nTo undo it: sudo sessiond disable")
 	} else {
-		fmt.Fprintln(out, `Nothing is closed. Watch with "journalctl -t sessiond"; then: sudo sessiond enable --audit=false`)
+		fmt.Fprintln(out, "gpu-sessiond is in audit mode: every GPU stays open to everyone.\n"+
+			"To see what it would do: journalctl -t sessiond\nTo close the GPUs: sudo sessiond enable --audit=false")
 	}
 	return nil
 }
@@ -79,19 +95,15 @@ func (p *plan) apply(ctx context.Context, manager *gate.Systemd, out io.Writer) 
 	if err := p.layFiles(out); err != nil {
 		return err
 	}
-	if loaded, _ := selinux.Loaded(); selinux.Enabled() && !loaded {
+	if p.selinuxDue {
 		fmt.Fprintln(out, "Loading the SELinux policy module that logins need. This can take a minute.")
 		if err := selinux.Load(ctx); err != nil {
 			return err
 		}
 	}
-	status, err := startDaemon(ctx, manager)
+	err := p.applyDaemon(ctx, manager, out)
 	if err != nil {
 		return err
-	}
-	fmt.Fprintf(out, "Started %s, which found %d GPUs.\n", unit, len(status.GPUs))
-	for _, warning := range status.Warnings {
-		fmt.Fprintln(out, "warning:", warning)
 	}
 	if err = p.writeStacks(); err == nil && !p.KeepPAM {
 		err = p.tryLogins(ctx, out)
@@ -112,7 +124,7 @@ func (p *plan) layFiles(out io.Writer) error {
 			return err
 		}
 	}
-	if p.policy.Enforce {
+	if p.floorDue {
 		return gate.LayFloor()
 	}
 	return nil
@@ -141,11 +153,11 @@ func backUp(changes []change, out io.Writer) error {
 	dir := filepath.Join(backupDir, time.Now().UTC().Format("20060102T150405Z"))
 	for _, c := range changes {
 		if err := durable.Replace(filepath.Join(dir, c.path), []byte(c.before), 0o600); err != nil {
-			return fmt.Errorf("keeping a backup: %w", err)
+			return fmt.Errorf("cannot save a backup: %w", err)
 		}
 	}
 	if len(changes) > 0 {
-		fmt.Fprintf(out, "Kept a backup in %s.\n", dir)
+		fmt.Fprintf(out, "Saved a copy of the old files in %s.\n", dir)
 	}
 	return nil
 }
@@ -162,15 +174,20 @@ func (p *plan) tryLogins(ctx context.Context, out io.Writer) error {
 		case err != nil:
 			return err
 		case result.Refusal != "" && login.User == p.Admin:
-			return fmt.Errorf("a trial login as you, %s, was refused: %s\nIf that is for want of a job, add: --exempt %[1]s", p.Admin, api.Text(result.Refusal))
+			return fmt.Errorf("a trial login as you, %s, was refused: %s\n"+
+				"To be able to log in without a job, run this again with: --exempt %[1]s",
+				p.Admin, api.Text(result.Refusal))
 		case result.Refusal != "" && !result.RefusedByPolicy():
-			return fmt.Errorf("a trial login as %s was refused: %s\nIf another of your modules refuses that account, use --keep-pam", login.User, api.Text(result.Refusal))
+			return fmt.Errorf("a trial login as %s was refused: %s\n"+
+				"If another PAM module refuses that account, run this again with --keep-pam and edit PAM yourself",
+				login.User, api.Text(result.Refusal))
 		case len(result.Opened) > 0 && p.policy.Enforce:
-			return fmt.Errorf("a trial login as %s could open %s", login.User, result.Opened[0])
+			return fmt.Errorf("a trial login as %s could open %s, which should have been closed",
+				login.User, result.Opened[0])
 		}
 		users = append(users, login.User)
 	}
-	fmt.Fprintf(out, "Trial logins went as they should: %s.\n", strings.Join(users, ", "))
+	fmt.Fprintf(out, "The trial logins passed: %s.\n", strings.Join(users, ", "))
 	return nil
 }
 
@@ -183,7 +200,7 @@ func (p *plan) restoreFiles() (err error) {
 		}
 	}
 	if err != nil { // the module may still be in a stack, and needs its daemon
-		return fmt.Errorf("undoing it failed too; restore the files from %s: %w", backupDir, err)
+		return fmt.Errorf("the changes could not be undone. Copy the old files back from %s: %w", backupDir, err)
 	}
 	return nil
 }
@@ -193,45 +210,13 @@ func (p *plan) rollBack(ctx context.Context, manager *gate.Systemd, wasOn bool, 
 		return err
 	}
 	if !wasOn {
-		return lift(ctx, manager, out)
+		return lift(ctx, manager, newReport(), out)
 	}
-	_, err := startDaemon(ctx, manager)
-	return err
-}
-
-func startDaemon(ctx context.Context, manager *gate.Systemd) (api.Status, error) {
-	if err := restart(ctx, manager); err != nil {
-		return api.Status{}, fmt.Errorf("starting %s: %w; see: journalctl -u %[1]s", unit, err)
+	if p.daemon == "" {
+		return nil
 	}
-	// The bus says nothing of a reply that it drops, as it does for SELinux.
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	client, err := api.Dial(ctx)
-	if err != nil {
-		return api.Status{}, err
-	}
-	defer client.Close()
-	status, err := client.GetStatus(ctx)
-	return status, errors.Join(err, status.Err())
-}
-
-func restart(ctx context.Context, manager *gate.Systemd) error {
-	bus, err := api.ConnectBus(ctx)
-	if err != nil {
-		return err
-	}
-	defer bus.Close()
-	// The bus does not notice a policy in a directory that is newer than itself.
-	if err := bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.ReloadConfig", 0).Err; err != nil {
-		return err
-	}
-	if _, _, err := manager.EnableUnitFilesContext(ctx, []string{unit}, false, false); err != nil {
-		return err
-	}
-	if err := manager.ReloadContext(ctx); err != nil {
-		return err
-	}
-	return gate.RunJob(ctx, func(done chan<- string) (int, error) { return manager.RestartUnitContext(ctx, unit, "replace", done) })
+	status, err := startDaemon(ctx, manager)
+	return errors.Join(err, status.Err())
 }
 
 func requireRoot(command string) error {

@@ -27,9 +27,9 @@ func systemIsRunning() bool {
 func checkPlace(image bool) error {
 	switch running := systemIsRunning(); {
 	case image && running:
-		return errors.New("--image is for a system that is not running, and this one is; leave it out")
+		return errors.New("--image is for the chroot of a node image, but this system is running. Leave --image out")
 	case !image && !running:
-		return errors.New("systemd is not running this system, so nothing was changed. " +
+		return errors.New("this system was not started by systemd, so nothing was changed. " +
 			"If this is the chroot of an image that nodes boot from, run: sessiond enable --image")
 	}
 	return nil
@@ -39,8 +39,8 @@ func checkPlace(image bool) error {
 func (p *plan) checkImageMode(context.Context) error {
 	written, err := policy.Parse(policy.File, []byte(p.policyFile.before))
 	if err == nil && written.Mode == policy.ModeAuto && p.policy.Mode == policy.ModeBooking {
-		return fmt.Errorf(`an image does not show whether its nodes will run Slurm; `+
-			`set mode = "slurm" or "booking" in %s. Nothing was changed`, policy.File)
+		return fmt.Errorf(`cannot tell whether the nodes that boot this image will run Slurm. `+
+			`Set mode = "slurm" or "booking" in %s. Nothing was changed`, policy.File)
 	}
 	return nil
 }
@@ -55,17 +55,18 @@ func (p *plan) enableImage(ctx context.Context, out io.Writer) error {
 		err = p.writeStacks()
 	}
 	if err != nil {
-		fmt.Fprintln(out, "That failed; undoing it.")
+		fmt.Fprintln(out, undoing)
 		undoErr := p.restoreFiles()
 		if undoErr == nil && p.first {
 			undoErr = liftImage(context.WithoutCancel(ctx))
 		}
 		return errors.Join(err, undoErr)
 	}
-	fmt.Fprintln(out, "The gate is on in each node that boots this image. No login could be tried here.\n"+
-		`On the first node, run "sessiond doctor" as root.`)
+	fmt.Fprintln(out, "gpu-sessiond will be enabled on each node that boots this image.\n"+
+		`A login cannot be tested in an image, so run "sessiond doctor" as root on the first node.`)
 	if _, err := os.Stat("/etc/selinux/config"); err == nil {
-		fmt.Fprintln(out, `If the nodes have SELinux on, each must run "sessiond enable" once, or only root can log in.`)
+		fmt.Fprintln(out, `If the nodes use SELinux, run "sessiond enable" once on each. `+
+			"Until then only root can log in there.")
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ func (p *plan) chooseMode() error {
 		return set(p, "mode", policy.ModeBooking)
 	case p.policy.Mode == policy.ModeBooking && usesSlurm:
 		p.notes = append(p.notes, `Slurm is set up here, but the policy has mode = "booking", so users can book `+
-			`the GPUs of its jobs. Unless Slurm is no longer used, set mode = "slurm" in `+policy.File+".")
+			`GPUs that Slurm jobs are using. If you still use Slurm, set mode = "slurm" in `+policy.File+".")
 	}
 	return nil
 }

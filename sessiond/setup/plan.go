@@ -62,6 +62,13 @@ type plan struct {
 	tookOver   *takeover // nil if no job check is replaced
 	inventory  gpu.Inventory
 	notes      []string
+
+	floorDue   bool
+	selinuxDue bool
+	bootDue    bool       // the unit is not enabled
+	daemon     Action     // start, restart, reload, or "" to leave it alone
+	front      Action     // start, stop, or ""
+	status     api.Status // the daemon's last answer
 }
 
 func stackFile(service string) string { return pamconf.Dir + "/" + service }
@@ -69,16 +76,17 @@ func stackFile(service string) string { return pamconf.Dir + "/" + service }
 func makePlan(ctx context.Context, options Options) (*plan, error) {
 	p := &plan{Options: options, root: os.DirFS("/"), first: !gate.FloorIsLaid(), inventory: gpu.Find()}
 	if pamconf.InstalledModule(p.root) == "" {
-		return nil, errors.New(pamconf.Module + ` is not in PAM's directory; install the package, or run "make install", with PAMDIR if need be`)
+		return nil, errors.New(pamconf.Module + ` is not in PAM's module directory. Install the package, ` +
+			`or run "make install" with PAMDIR set to that directory`)
 	}
 	if err := firstFailure(doctor.Preflight(p.root)); err != nil {
 		return nil, err
 	}
 	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planStacks, p.checkExternSteps,
-		p.planExemptions, p.planDisplays, p.planDocker}
+		p.planExemptions, p.planDisplays, p.planDocker, p.planBoot, p.planDaemon}
 	if p.Image {
 		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.checkImageMode, p.planStacks,
-			p.planExemptions}
+			p.planExemptions, p.planBoot}
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -119,7 +127,7 @@ func set[V ~string | bool | []string](p *plan, key string, value V) error {
 		return err
 	}
 	edited, _ := policy.Parse(policy.File, []byte(text)) // Set has checked it
-	if api.Encode(edited) != api.Encode(p.policy) {
+	if !edited.Equal(p.policy) {
 		p.text, p.policy, p.policyFile.after = text, edited, string(text)
 	}
 	return nil
@@ -153,10 +161,12 @@ func (p *plan) planExemptions(ctx context.Context) error {
 		return err
 	}
 	if p.Ask == nil {
-		p.notes = append(p.notes, fmt.Sprintf("You, %s, will have no GPU, even under sudo. To be exempt: sudo sessiond enable --exempt %[1]s", p.Admin))
+		p.note("You, %s, will need a job or a booking to use a GPU, even with sudo. "+
+			"To keep every GPU open to you: sudo sessiond enable --exempt %[1]s", p.Admin)
 		return nil
 	}
-	yes, err := p.Ask(fmt.Sprintf("Exempt you, %s? Otherwise you have no GPU without a job or a booking, even under sudo.", p.Admin))
+	yes, err := p.Ask(fmt.Sprintf("You will need a job or a booking to use a GPU, even with sudo, "+
+		"unless you are exempt.\nMake your account, %s, exempt?", p.Admin))
 	if err != nil || !yes {
 		return err
 	}
@@ -171,12 +181,14 @@ func (p *plan) planDisplays(ctx context.Context) error {
 	defer cancel()
 	inventory, _ := p.inventory.Unmanage(p.policy.GPUs.Unmanaged)
 	for _, card := range inventory.Displays(ctx, p.root) {
-		problem := fmt.Sprintf("GPU %d (%s) drives a display, and whoever logs in at that screen gets no desktop if it is closed.", card.Index, card.Model)
+		problem := fmt.Sprintf("GPU %d (%s) drives a display. If it is closed, "+
+			"users who log in at that screen get no desktop.", card.Index, card.Model)
 		open, err := p.Displays == OpenDisplays, error(nil)
 		if p.Displays == Undecided && p.Ask == nil {
-			err = errors.New(problem + "\nNothing was changed. Run this again with --displays=open to leave it open to all, or with --displays=close")
+			err = errors.New(problem + "\nNothing was changed. Run this again with --displays=open to leave that GPU " +
+				"open to everyone, or with --displays=close to close it like the others")
 		} else if p.Displays == Undecided {
-			open, err = p.Ask(problem + "\nLeave it open to all?")
+			open, err = p.Ask(problem + "\nLeave that GPU open to everyone?")
 		}
 		if err == nil && open {
 			err = set(p, "gpus.unmanaged", merged(p.policy.GPUs.Unmanaged, []string{card.Bus}))

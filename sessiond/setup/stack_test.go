@@ -24,10 +24,12 @@ func TestModuleGoesInOnceAndComesOutWithoutATrace(t *testing.T) {
 
 // A jump that was left behind would skip whatever came next.
 func TestEditedLinesComeOutWithTheirJump(t *testing.T) {
-	edited := strings.NewReplacer("sessiond.so", "sessiond.so timeout=9s", "session required", "session\trequired").Replace(withModule("a"))
+	edited := strings.NewReplacer("sessiond.so", "sessiond.so timeout=9s", "session required",
+		"session\trequired").Replace(withModule("a"))
 	for stack, want := range map[string]string{
 		edited + "b\n": "a\nb\n",
-		"a\nsession  [success=1 default=ignore]  pam_succeed_if.so  uid = 0 quiet\n# mine\n\nsession required /lib/pam_sessiond.so\nb\n": "a\n# mine\n\nb\n",
+		"a\nsession  [success=1 default=ignore]  pam_succeed_if.so  uid = 0 quiet\n# mine\n\n" +
+			"session required /lib/pam_sessiond.so\nb\n": "a\n# mine\n\nb\n",
 	} {
 		if got := withoutModule(stack); got != want {
 			t.Errorf("%q becomes %q, want %q", stack, got, want)

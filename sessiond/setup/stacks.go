@@ -20,7 +20,8 @@ import (
 func (p *plan) planStacks(context.Context) error {
 	lines := strings.TrimSpace(etc.PAMLines)
 	if p.KeepPAM {
-		p.note("PAM is left alone. Put these lines last in %s, and in those of login, cron and atd:\n%s",
+		p.note("PAM's files are not changed. Add these lines at the end of %s, "+
+			"and of the files for login, cron and atd:\n%s",
 			stackFile("sshd"), lines)
 		return nil
 	}
@@ -31,10 +32,11 @@ func (p *plan) planStacks(context.Context) error {
 		}
 		switch {
 		case err != nil && service == "sshd":
-			return fmt.Errorf("%w\nNothing was changed. Mend that, or run \"sessiond enable --keep-pam\" "+
-				"and then put these lines last in %s yourself:\n%s", err, stackFile(service), lines)
+			return fmt.Errorf("%w\nNothing was changed. Fix that, or run \"sessiond enable --keep-pam\" "+
+				"and then add these lines at the end of %s yourself:\n%s", err, stackFile(service), lines)
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
-			p.note("%s is left alone: %v\nMend that and run this again, or put these lines last in it yourself:\n%s",
+			p.note("%s is not changed: %v\n"+
+				"Fix that and run this again, or add these lines at the end of the file yourself:\n%s",
 				stackFile(service), err, lines)
 		}
 	}
@@ -68,9 +70,9 @@ func (p *plan) planModule(service string) error {
 		return err
 	}
 	if skipping := stack.Skipping(len(stack)); skipping != nil {
-		return puzzleError{stack[skipping[0]].Source,
-			`this line can end the session stack early, so that logins would skip the gate; ` +
-				`make it "optional" or "required"`}
+		return lineError{stack[skipping[0]].Source,
+			`this line can end the session stack early, so logins would skip ` + pamconf.Module + `. ` +
+				`Make it "optional" or "required"`}
 	}
 	return p.edit(stackFile(service), withModule)
 }
@@ -80,8 +82,8 @@ func (p *plan) planTakeover() error {
 	moduleFile := stackFile("sshd")
 	for _, line := range session.Lines() {
 		if line.ChecksForJob("sshd") {
-			return puzzleError{line.Source,
-				"Slurm's module is taken over from the account stack only; move this line there"}
+			return lineError{line.Source,
+				`gpu-sessiond can replace Slurm's module only in the account stack. Make this an "account" line`}
 		} else if line.Module == pamconf.Module {
 			moduleFile = line.EditIn
 		}
@@ -91,13 +93,15 @@ func (p *plan) planTakeover() error {
 		return err
 	}
 	if p.policy.Mode == policy.ModeBooking {
-		return puzzleError{t.checks[0].Source, `this line asks for a Slurm job, but the policy has mode = "booking"`}
+		return lineError{t.checks[0].Source,
+			`this line requires a Slurm job to log in, but the policy has mode = "booking"`}
 	}
 	if err := t.checkOthers(p.root); err != nil {
 		return err
 	}
 	if !p.policy.Enforce { // it goes on refusing, so the logins that are watched are those that it lets in
-		p.note("%s stays in force while you watch.", strings.TrimSuffix(t.checks[0].Module, ".so"))
+		p.note("%s still decides who can log in, until you end audit mode.",
+			strings.TrimSuffix(t.checks[0].Module, ".so"))
 		return p.carryOver(t)
 	}
 	p.tookOver = t
@@ -133,22 +137,23 @@ func (p *plan) carryOver(t *takeover) (err error) {
 // describe says who gets in afterwards, and who gets GPUs.
 func (p *plan) describe(t *takeover) string {
 	var text strings.Builder
-	text.WriteString("A user who has a job here joins it, and has its GPUs.\n")
+	text.WriteString("A user who has a job on this node logs in to that job, and gets its GPUs.\n")
 	switch refused, refuses := t.refuses(noJob), p.policy.Login.WithoutJob == policy.Deny; {
 	case refused != refuses:
-		fmt.Fprintf(&text, "Who gets in without a job changes, because the policy sets login.without_job = %q.\n"+
-			"To keep it as it is, remove that key from %s before you go on.\n", p.policy.Login.WithoutJob, policy.File)
+		fmt.Fprintf(&text, "The policy sets login.without_job = %q, which changes who can log in without a job.\n"+
+			"To keep today's behaviour, first remove that key from %s.\n", p.policy.Login.WithoutJob, policy.File)
 	case !refused:
-		text.WriteString("Other users get in as before, and have no GPU.\n")
+		text.WriteString("Other users can log in as before, and get no GPU.\n")
 	case t.waysIn() == nil:
 		text.WriteString("Other users are refused, as before.\n")
 	default:
-		text.WriteString("These lines go on deciding who gets in without a job. Such a login has no GPU.\n")
+		text.WriteString("These lines still decide who can log in without a job. Such a login gets no GPU.\n")
 		for _, line := range t.waysIn() {
 			fmt.Fprintf(&text, "  %s: %s\n", line.Source, api.Text(strings.Join(strings.Fields(line.Text), " ")))
 		}
 	}
-	text.WriteString("Only root and exempt users have every GPU, and are sure to get in while the daemon is down.\n" +
+	text.WriteString("Only root and exempt users can open every GPU, " +
+		"and only they can be sure to log in while the daemon is down.\n" +
 		"To exempt your admins, add --exempt NAME, or set exempt.groups in " + policy.File + ".")
 	return text.String()
 }
@@ -171,7 +176,7 @@ func firstFailure(report doctor.Report) error {
 			if finding.File != "" {
 				at = finding.String() + ": "
 			}
-			return fmt.Errorf("%s%s; %s. Nothing was changed", at, finding.Text, finding.Fix)
+			return fmt.Errorf("%s%s.\nNothing was changed. To fix it: %s", at, finding.Text, finding.Fix)
 		}
 	}
 	return nil

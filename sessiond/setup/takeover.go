@@ -20,13 +20,13 @@ type takeover struct {
 	checks []pamconf.Line
 }
 
-// puzzleError is a line whose meaning cannot be carried over.
-type puzzleError struct {
+// lineError is a line whose meaning cannot be carried over.
+type lineError struct {
 	api.Source
 	why string
 }
 
-func (e puzzleError) Error() string { return fmt.Sprintf("%s: %s", e.Source, e.why) }
+func (e lineError) Error() string { return fmt.Sprintf("%s: %s", e.Source, e.why) }
 
 // situation gives what a job check returns for one kind of login.
 type situation func(check pamconf.Line) pamconf.Result
@@ -78,8 +78,9 @@ func readTakeover(root fs.FS) (*takeover, error) {
 		return nil, err
 	}
 	if t.compare(noJob).OnlySecond {
-		return nil, puzzleError{t.checks[0].Source,
-			"this line can keep out a user with a job who would get in without one"}
+		return nil, lineError{t.checks[0].Source,
+			"with this line, a user who has a job can be refused, although the same user could log in without a job. " +
+				"gpu-sessiond cannot take over such a rule"}
 	}
 	return t, nil
 }
@@ -143,8 +144,9 @@ func (t *takeover) checkOthers(root fs.FS) error {
 		}
 		first := stack.Lines()[at]
 		if service != "sshd" && first.ChecksForJob(service) {
-			return puzzleError{first.Source,
-				fmt.Sprintf("this line asks for a job at %s too; move it to %s", service, stackFile("sshd"))}
+			return lineError{first.Source,
+				fmt.Sprintf("this line requires a Slurm job for %s too, but gpu-sessiond replaces it only for sshd. "+
+					"Move it to %s", service, stackFile("sshd"))}
 		}
 		difference := stack.Compare(func(line pamconf.Line) ([2]pamconf.Result, bool) {
 			switch {
@@ -158,9 +160,9 @@ func (t *takeover) checkOthers(root fs.FS) error {
 			return [2]pamconf.Result{pamconf.Ignored, pamconf.Success}, true
 		})
 		if difference != (pamconf.Difference{}) {
-			return puzzleError{first.Source, fmt.Sprintf(
-				`nothing in this line's place would leave root's logins by %s as they are; `+
-					`make it "required", after pam_unix`, service)}
+			return lineError{first.Source, fmt.Sprintf(
+				`replacing this line would change whether root can log in through %s. `+
+					`Make the line "required", and put it after pam_unix`, service)}
 		}
 	}
 	return nil

@@ -19,10 +19,12 @@ func redHat(own, shared string) fstest.MapFS {
 	for name, text := range map[string]string{
 		"sshd": "#%PAM-1.0\nauth substack password-auth\naccount required pam_nologin.so\n" +
 			"account include password-auth\n" + own +
-			"\nsession required pam_selinux.so open env_params\nsession include password-auth\nsession include postlogin\n",
+			"\nsession required pam_selinux.so open env_params\nsession include password-auth\n" +
+			"session include postlogin\n",
 		"su": "account include password-auth\naccount required pam_time.so\n",
 		"password-auth": "account required pam_unix.so\n" + shared + "\n-session optional pam_systemd.so\n" +
-			"session [success=1 default=ignore] pam_succeed_if.so service in crond quiet use_uid\nsession required pam_unix.so\n",
+			"session [success=1 default=ignore] pam_succeed_if.so service in crond quiet use_uid\n" +
+			"session required pam_unix.so\n",
 		"postlogin": "session [success=1 default=ignore] pam_succeed_if.so service !~ gdm* quiet\n" +
 			"session [default=1] pam_lastlog.so nowtmp\nsession optional pam_lastlog.so silent\n",
 		"slurm": "account sufficient pam_localuser.so\naccount required pam_slurm_adopt.so\n",
@@ -139,7 +141,7 @@ func TestTakeoverYieldsToThePolicyAndSaysSo(t *testing.T) {
 		"[login]\nwithout_job = 'confine'")
 	if got := p.policy; err != nil || got.Login.WithoutJob != policy.Confine || got.Slurm.NodeName != "n1" ||
 		got.Slurm.JoinContainer || got.LogLevel != policy.LogDebug ||
-		!strings.Contains(p.notes[0], "without a job changes") {
+		!strings.Contains(p.notes[0], "changes who can log in") {
 		t.Errorf("got %v, %q and:\n%s", err, p.notes, p.text)
 	}
 }
@@ -147,14 +149,14 @@ func TestTakeoverYieldsToThePolicyAndSaysSo(t *testing.T) {
 func TestStackThatIsNotUnderstoodIsNamed(t *testing.T) {
 	for _, c := range []struct{ own, shared, policy, want string }{
 		{"account [success=die default=ignore] pam_slurm_adopt.so", "", "",
-			"sshd:5: this line can keep out a user with a job"},
-		{"", "account required pam_slurm.so", "", "password-auth:2: this line asks for a job at su too"},
-		{"", required + " service=*", "", "password-auth:2: this line asks for a job at su too"},
+			"sshd:5: with this line, a user who has a job can be refused"},
+		{"", "account required pam_slurm.so", "", "password-auth:2: this line requires a Slurm job for su too"},
+		{"", required + " service=*", "", "password-auth:2: this line requires a Slurm job for su too"},
 		{"account [success=done ignore=ignore default=die] pam_slurm_adopt.so\naccount required pam_access.so", "", "",
-			"sshd:5: nothing in this line's place"},
+			"sshd:5: replacing this line would change"},
 		{"session optional pam_slurm_adopt.so", "", "",
-			"sshd:5: Slurm's module is taken over from the account stack only"},
-		{required, "", "mode = 'booking'", "sshd:5: this line asks for a Slurm job"},
+			"sshd:5: gpu-sessiond can replace Slurm's module only"},
+		{required, "", "mode = 'booking'", "sshd:5: this line requires a Slurm job"},
 		{"session sufficient pam_sss.so", "", "", "sshd:5: this line can end the session stack early"},
 	} {
 		if _, err := enabled(redHat(c.own, c.shared), c.policy); err == nil || !strings.Contains(err.Error(), c.want) {

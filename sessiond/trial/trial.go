@@ -66,7 +66,7 @@ type Result struct {
 	Opened  []string `json:"opened"`  // the nodes that were not closed to it, even after a refusal
 }
 
-// RefusedByPolicy reports whether the gate refused the login as it was told to: for want of a job, or for an exclusive booking.
+// RefusedByPolicy reports whether the policy refused the login: it had no job, or a booking is exclusive.
 func (r Result) RefusedByPolicy() bool {
 	return strings.Contains(r.Refusal, policy.NoJobs) || strings.Contains(r.Refusal, policy.WholeMachine)
 }
@@ -87,8 +87,8 @@ func (l Login) Run(ctx context.Context) (Result, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit+10*time.Second)
 	defer cancel()
-	printed, err := runUnit(ctx, "--setenv="+loginVariable+"="+string(api.Encode(l)), "--setenv="+programVariable+"="+self,
-		program, Command)
+	printed, err := runUnit(ctx, "--setenv="+loginVariable+"="+string(api.Encode(l)),
+		"--setenv="+programVariable+"="+self, program, Command)
 	_, result, finished := strings.Cut(printed, resultMark) // a module may print too
 	if err != nil || !finished {
 		return Result{}, fmt.Errorf("a trial login as %s did not finish: %w: %.300s",

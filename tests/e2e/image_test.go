@@ -15,7 +15,7 @@ func TestEnableInAnImagesChrootLeavesTheHostAlone(t *testing.T) {
 	root(t).run(inImage + "sessiond disable")
 	root(t).run("! grep -r sessiond /image/etc/pam.d && ! find /image/etc/systemd | grep sessiond")
 	root(t).fails(1, inImage+"sessiond enable", "sessiond enable --image")
-	root(t).fails(1, "sessiond enable --image", "this one is")
+	root(t).fails(1, "sessiond enable --image", "this system is running")
 	wantText(t, root(t).run(inImage+"sessiond enable --image"), "each node that boots this image")
 
 	wantEqual(t, "the image, beside a machine that enable ran on", root(t).run(inImage+"sh -c '%s'", etcDigest),

@@ -81,10 +81,10 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	// The README's own commands, on a terminal. The guest has no network, which apt would want.
 	steps := strings.NewReplacer("make deb", "true", "apt install", "dpkg -i").Replace(example(t, "README.md", "Install it", "sh"))
 	install := admin.start(true, "set -e\n%s", steps)
-	install.prints("Exempt you, admin?")
+	install.prints("Make your account, admin, exempt?")
 	install.types("n\n")
 	eventually(t, func() error { // the dry run's sudo would swallow an answer that came sooner
-		if strings.Count(install.Printed(), "Exempt you, admin?") < 2 {
+		if strings.Count(install.Printed(), "Make your account, admin, exempt?") < 2 {
 			return errors.New("it has not asked again:\n" + install.Printed())
 		}
 		return nil
@@ -92,7 +92,7 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	install.types("y\n")
 	install.exits(0)
 	wantText(t, install.Printed(), `+ mode = "booking"`, `+ users = ["admin"]`, "+ session required pam_sessiond.so",
-		"Trial logins went as they should: root, nobody, admin", "opened none of the 4 managed GPUs")
+		"The trial logins passed: root, nobody, admin", "opened none of the 4 managed GPUs")
 	alice.opens(noNodes)
 	admin.opens(allNodes)
 	wantText(t, alice.run("sessiond version"), "gpu-sessiond 1.0", "pam_sessiond.so needs glibc 2.")

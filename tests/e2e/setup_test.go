@@ -57,7 +57,6 @@ func TestEnableThatFailsChangesNothing(t *testing.T) {
 		{moduleFile, "rm", "make install"},
 		{moduleFile, "echo damaged >", "a trial login as nobody was refused"},
 		{"/etc/pam.d/common-session", "echo session sufficient pam_permit.so >>", "session required pam_sessiond.so"},
-		{"/etc/security/limits.conf", "echo bob hard as 1000 >", "limits.conf:1: bob has 1000 KiB"},
 		{policyFile, "echo nonsense >", policyFile + ":1:"},
 		{"/usr/local/lib/systemd/system/sessiond.service", "sed -i 's|^ExecStart=.*|ExecStart=/bin/false|'", "journalctl -u sessiond.service"},
 	} {

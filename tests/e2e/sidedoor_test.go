@@ -132,7 +132,7 @@ func TestEnableNamesTheHoldersAndEndsNone(t *testing.T) {
 	inGuest(t)
 	root(t).run("sessiond disable")
 	training := login(t, "alice").hold("", 0)
-	wantText(t, root(t).run("sessiond enable"), "alice's process "+training+" (hold): works on")
+	wantText(t, root(t).run("sessiond enable"), "alice's process "+training+" (hold): keeps running")
 	root(t).run("sessiond reap && sessiond disable")
 	wantAlive(t, map[string]string{"her training": training})
 }

@@ -170,7 +170,7 @@ func TestFilesEditedAfterSlurmdStarted(t *testing.T) {
 	root(t).run("systemctl restart sessiond")
 	login(t, "alice").isIn(sound)
 	if !machine(t).CgroupV1 {
-		wantText(t, gresFindings(t), "status 0", "warn slurm-gres", "not once slurmd reads its files again")
+		wantText(t, gresFindings(t), "status 0", "warn slurm-gres", "not after slurmd next reads its files")
 	}
 	root(t).run("mv /etc/slurm /etc/slurm.away")
 	login(t, "alice").isIn(sound)

@@ -142,8 +142,8 @@ func TestEnableTakesOverFromTheStacksThatSitesRun(t *testing.T) {
 			whoGetsIn("with Slurm's module")
 			filesBefore, suBefore := root(t).run(files), root(t).run(su)
 
-			wantText(t, root(t).run("sessiond enable"), "A user who has a job here joins it",
-				"Only root and exempt users have every GPU")
+			wantText(t, root(t).run("sessiond enable"), "logs in to that job",
+				"Only root and exempt users can open every GPU")
 			undo(t, "sessiond disable")
 			for user, l := range whoGetsIn("after enable") {
 				if j, has := jobs[user]; has {
@@ -165,7 +165,7 @@ func TestEnableTakesOverFromTheStacksThatSitesRun(t *testing.T) {
 func TestTheSitesListsGoOnDecidingWhoGetsInWithoutAJob(t *testing.T) {
 	prepareSite(t)
 	siteStack{account: byList + "account required pam_slurm_adopt.so" + strictly}.install(t)
-	wantText(t, root(t).run("sessiond enable"), "go on deciding who gets in without a job", "file=/etc/localusers")
+	wantText(t, root(t).run("sessiond enable"), "still decide who can log in without a job", "file=/etc/localusers")
 	root(t).run("sessiond doctor")
 	const noJobs = "you have no active jobs on this node"
 
@@ -194,7 +194,7 @@ func TestTheSitesListsGoOnDecidingWhoGetsInWithoutAJob(t *testing.T) {
 		login(t, "root").opens(allNodes)
 	})
 	root(t).run("sed -i /sessiond:no-job/d /etc/pam.d/sshd")
-	root(t).fails(1, "sessiond doctor", "pam_slurm_adopt's place is gone")
+	root(t).fails(1, "sessiond doctor", "replaced pam_slurm_adopt is gone")
 }
 
 func TestEnableStopsWhereJobsWouldNotBeRecognised(t *testing.T) {

@@ -13,7 +13,7 @@ func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
 	j := submit(t, "alice", "--gres=gpu:1")
 
 	journal := journalSince(t)
-	wantText(t, root(t).run("sessiond enable --audit"), "pam_slurm_adopt stays in force", "Nothing is closed")
+	wantText(t, root(t).run("sessiond enable --audit"), "pam_slurm_adopt still decides", "in audit mode")
 	watched := login(t, "alice")
 	watched.opens(allNodes) // as pam_slurm_adopt leaves it beside pam_systemd
 	root(t).await("%s -o cat | grep 'alice (sshd): would be adopted into job %s'", journal, j.id)
