@@ -19,9 +19,12 @@ const attachName = "attach"
 func attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   attachName + " [JOB] [-- COMMAND...]",
-		Short: "Run a shell or a command inside your job",
-		Long: "Run a shell or a command inside one of your jobs on this node, with its GPUs. It ends when the job ends.\n" +
-			"Without JOB, that is $SLURM_JOB_ID if it is set, or else the job that you chose, or else the newest.",
+		Short: "Run a shell or a command inside your Slurm job",
+		Long: "Run a shell or a command inside one of your Slurm jobs on this node, with the\n" +
+			"job's GPUs. The shell or command ends when the job ends.\n" +
+			"Without JOB, it uses $SLURM_JOB_ID if that is set, or else the job that you\n" +
+			`chose with "sessiond job use", or else your newest job.`,
+		Example: "  sessiond attach\n  sessiond attach 1234 -- nvidia-smi",
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		job, command := args, []string(nil)
@@ -29,7 +32,7 @@ func attachCommand() *cobra.Command {
 			job, command = args[:dash], args[dash:]
 		}
 		if len(job) > 1 || len(job) == 1 && !slurm.IsJobName(job[0]) {
-			return errors.New("give at most a job's number, and put -- before the command")
+			return errors.New("put -- before the command, like this: sessiond attach [JOB] -- COMMAND")
 		}
 		return attach(cmd.Context(), cmp.Or(strings.Join(job, ""), os.Getenv("SLURM_JOB_ID")), command)
 	}

@@ -20,6 +20,7 @@ const batchPoll = 500 * time.Millisecond
 // batchCommand is about the detached run or the sweep that its argument names, or about the user's latest.
 func batchCommand(use, short string, run func(context.Context, spool.Batch) error) *cobra.Command {
 	cmd := &cobra.Command{Use: use + " [NAME|ID]", Short: short, Args: cobra.MaximumNArgs(1)}
+	cmd.Long = short + ".\nWithout a name or a number, it uses your latest one."
 	cmd.RunE = action(func(ctx context.Context, args []string) error {
 		batch, err := spool.Find(append(args, "")[0])
 		if err != nil {
@@ -45,7 +46,7 @@ func logsCommand() *cobra.Command {
 	const short = "Print the output of a detached run or a sweep"
 	cmd := batchCommand("logs", short, func(ctx context.Context, batch spool.Batch) error {
 		if only < 0 || only > batch.Request.Runs {
-			return fmt.Errorf("--index is from 1 to %d", batch.Request.Runs)
+			return fmt.Errorf("--index must be from 1 to %d", batch.Request.Runs)
 		}
 		spec, err := batch.Spec()
 		printed := false
@@ -62,12 +63,12 @@ func logsCommand() *cobra.Command {
 			printed = printed || started
 		}
 		if err == nil && !printed {
-			fmt.Fprintln(os.Stderr, "There is no output, since it has not started.")
+			fmt.Fprintln(os.Stderr, "There is no output, because the run has not started.")
 		}
 		return err
 	})
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until it has ended")
-	cmd.Flags().IntVar(&only, "index", 0, "only this command of a sweep, from 1")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the run or sweep has ended")
+	cmd.Flags().IntVar(&only, "index", 0, "print only this run of a sweep; the first is 1")
 	return cmd
 }
 
@@ -124,7 +125,7 @@ func outcome(batch spool.Batch) error {
 		fmt.Printf("%s succeeded.\n", count(batch.Request.Runs, "run"))
 		return nil
 	case batch.Request.Sweep:
-		return fmt.Errorf("%d of %d runs did not succeed.\nThe first of them: sessiond logs %d --index %d\n"+
+		return fmt.Errorf("%d of %d runs did not succeed.\nTo see the first of them: sessiond logs %d --index %d\n"+
 			"To run them again: sessiond retry %[3]d", len(failed), batch.Request.Runs, batch.ID, failed[0])
 	case ended:
 		return exitError{fmt.Errorf("run %d ended with status %d; see: sessiond logs %[1]d", batch.ID, status), status}
@@ -133,13 +134,13 @@ func outcome(batch spool.Batch) error {
 }
 
 func retryCommand() *cobra.Command {
-	const short = "Run again what did not succeed in a detached run or a sweep"
+	const short = "Start the failed commands of a detached run or a sweep again"
 	return batchCommand("retry", short, func(ctx context.Context, batch spool.Batch) error {
 		r, err := askWith(ctx, (*api.Client).GetBooking, batch.ID)
 		if err != nil {
 			return err
 		} else if r.Batch != nil {
-			return fmt.Errorf("your %s has not ended. First run: sessiond wait %d", r.Batch.Title(), batch.ID)
+			return fmt.Errorf("your %s has not ended yet. To wait for it: sessiond wait %d", r.Batch.Title(), batch.ID)
 		}
 		spec, err := batch.Spec()
 		if err != nil {
@@ -150,7 +151,7 @@ func retryCommand() *cobra.Command {
 			again = append(again, spec.Commands[index-1])
 		}
 		if spec.Commands = again; again == nil {
-			fmt.Println("There is nothing to run again: each run has succeeded.")
+			fmt.Println("There is nothing to run again: all runs have succeeded.")
 			return nil
 		}
 		request := batch.Request

@@ -27,23 +27,23 @@ type order struct {
 func (o *order) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVar(&o.request.Count, "gpus", 0, "how many GPUs (default 1)")
-	flags.StringSliceVar(&o.request.GPUs, "gpu-ids", nil, "which GPUs, as in 0,2-3")
-	flags.BoolVar(&o.request.Exclusive, "exclusive", false, "every GPU, and most of the CPUs")
+	flags.StringSliceVar(&o.request.GPUs, "gpu-ids", nil, "which GPUs, such as 0,2-3")
+	flags.BoolVar(&o.request.Exclusive, "exclusive", false, "book every GPU, and most of the CPU time")
 	addNeedsFlags(cmd, &o.request.Needs)
-	flags.Var(&o.length, "for", "how long, as in 90m, 1.5h or 2d")
-	flags.Var(&o.until, "until", `the end, as in 18:00, 6pm or "tomorrow 9:00"`)
-	flags.Var(&o.at, "at", "the start, if not now")
-	flags.BoolVar(&o.request.Wait, "wait", false, "if they are busy, wait in the queue")
-	flags.Var(&o.timeout, "timeout", "wait, but give up after this long")
-	flags.StringVar((*string)(&o.request.Note), "note", "", "what it is for; everyone can read it")
-	flags.StringSliceVar(&o.request.With, "with", nil, "users who may open the GPUs too")
-	flags.BoolVar(&o.request.Detach, "detach", false, "return at once, and queue if need be")
+	flags.Var(&o.length, "for", "how long, such as 90m, 1.5h or 2d")
+	flags.Var(&o.until, "until", `when to end, such as 18:00, 6pm or "tomorrow 9:00"`)
+	flags.Var(&o.at, "at", "when to start (default now)")
+	flags.BoolVar(&o.request.Wait, "wait", false, "wait in the queue if the GPUs are busy")
+	flags.Var(&o.timeout, "timeout", "like --wait, but give up after this long")
+	flags.StringVar((*string)(&o.request.Note), "note", "", "what the GPUs are for; everyone can read this")
+	flags.StringSliceVar(&o.request.With, "with", nil, "share the GPUs with these `USERS`, such as bob,carol")
+	flags.BoolVar(&o.request.Detach, "detach", false, "return at once; if the GPUs are busy, stay in the queue")
 	cmd.MarkFlagsMutuallyExclusive("detach", "timeout")
 	cmd.MarkFlagsMutuallyExclusive("gpus", "gpu-ids", "exclusive")
 	cmd.MarkFlagsMutuallyExclusive("for", "until")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if flags.Changed("gpus") && o.request.Count < 1 {
-			return errors.New("--gpus is how many, from 1; for GPU 0, write --gpu-ids 0")
+			return errors.New("--gpus is a count, and must be 1 or more; for GPU 0, write --gpu-ids 0")
 		}
 		return checkNamesGPUs(cmd, o.request.GPUs)
 	}
@@ -52,7 +52,7 @@ func (o *order) addFlags(cmd *cobra.Command) {
 // checkNamesGPUs keeps an empty shell variable from meaning "any" or "all".
 func checkNamesGPUs(cmd *cobra.Command, gpus []string) error {
 	if cmd.Flags().Changed("gpu-ids") && len(gpus) == 0 {
-		return errors.New("--gpu-ids is empty; give indexes, as in 0,2-3")
+		return errors.New("--gpu-ids is empty; give GPU numbers, such as 0,2-3")
 	}
 	return nil
 }
@@ -83,14 +83,18 @@ func bookCommand() *cobra.Command {
 			r, err = o.await(ctx, r, api.Scheduled)
 		}
 		if value, set := os.LookupEnv(visibleDevices); set && r.Booking.State == api.Active && o.request.User == "" {
-			r.Notes = append(r.Notes, fmt.Sprintf("This shell has %s=%s. CUDA numbers your GPUs from 0, so run: unset %[1]s", visibleDevices, api.Text(value)))
+			r.Notes = append(r.Notes, fmt.Sprintf("This shell has %s=%s, which may hide your GPUs: "+
+				"CUDA numbers them from 0. Please run: unset %[1]s", visibleDevices, api.Text(value)))
 		}
 		return r, err
 	}, printReceipt)
-	cmd.Example = "  sessiond book --gpus 2 --for 3h\n  sessiond book --gpu-ids 0 --at tomorrow 9:00 --until 18:00 --note thesis"
+	cmd.Long = "Book GPUs. All your shells and programs can use them until the booking ends.\n" +
+		"Without flags, you get one GPU, now, for this machine's default time."
+	cmd.Example = "  sessiond book --gpus 2 --for 3h\n  sessiond book --model a100 --wait\n" +
+		"  sessiond book --gpu-ids 0 --at tomorrow 9:00 --until 18:00 --note thesis"
 	o.addFlags(cmd)
-	cmd.Flags().StringVar(&o.request.User, "user", "", "for whom (root only)")
-	cmd.Flags().BoolVar(&o.request.Maintenance, "maintenance", false, "for nobody (root only)")
+	cmd.Flags().StringVar(&o.request.User, "user", "", "book for this `USER` (root only)")
+	cmd.Flags().BoolVar(&o.request.Maintenance, "maintenance", false, "keep the GPUs from all users (root only)")
 	return cmd
 }
 
@@ -160,8 +164,9 @@ func runCommand() *cobra.Command {
 	var d detached
 	cmd := &cobra.Command{
 		Use: runName + " [flags] -- COMMAND...", Short: "Book GPUs, run a command on them, and release them",
-		Long: "Book GPUs, run a command that sees them alone, and release them when it ends.\n" +
-			"Without --for or --until, it keeps them until it ends, or meets your limit or a booking for a set time.",
+		Long: "Book GPUs, run a command that sees only those GPUs, and release them when it ends.\n" +
+			"Without --for or --until, the command keeps the GPUs for as long as it runs,\n" +
+			"unless it reaches your time limit, or someone has booked them for a later time.",
 		Example: "  sessiond run --gpus 2 --wait -- python train.py\n  sessiond run -- bash\n" +
 			"  sessiond run --detach --name base -- python train.py\n" +
 			"  sessiond run --detach --each sweep.txt --parallel 2",
@@ -176,10 +181,10 @@ func runCommand() *cobra.Command {
 	cmd.Flags().SetInterspersed(false)
 	o.addFlags(cmd)
 	cmd.Flags().StringVar((*string)(&o.request.Name), "name", "",
-		"a name for logs, wait and release; everyone can read it")
-	cmd.Flags().StringVar(&d.each, "each", "", "a file with a shell command on each line, or - for standard input")
+		"a `NAME` to use with logs, wait and release; everyone can read it")
+	cmd.Flags().StringVar(&d.each, "each", "", "run each line of this `FILE` as a shell command; - is standard input")
 	cmd.Flags().IntVar(&d.parallel, "parallel", 0,
-		"how many of those run at a time (default: as many as there are GPUs for)")
+		"how many lines of --each run at the same time (default: as many as fit)")
 	return cmd
 }
 

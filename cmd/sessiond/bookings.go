@@ -27,7 +27,7 @@ func bookingsCommand() *cobra.Command {
 	cmd.Flags().IntVar(&days, "days", 0, "how many days the timeline covers (default: up to the last booking)")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if days < 0 || days > mostDays {
-			return fmt.Errorf("--days is from 1 to %d", mostDays)
+			return fmt.Errorf("--days must be from 1 to %d", mostDays)
 		}
 		return nil
 	}
@@ -55,16 +55,16 @@ func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int
 			gpus = "all"
 		}
 		if b.State == api.Queued {
-			state = fmt.Sprintf("queued (%d)", b.Position)
+			state = fmt.Sprintf("queued (no. %d)", b.Position)
 		} else if b.Run {
 			state += " run"
 		}
 		from, until := when.Brief(b.Start), when.Brief(b.End)
 		if b.Estimate {
-			from = "~" + from
+			from = "about " + from
 		}
 		if b.Rolling {
-			until = "it ends"
+			until = "command ends"
 		}
 		fmt.Fprintf(out, "%c\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", marks[b.Whose()], b.ID,
 			strings.Join(append([]string{b.Whose()}, b.Guests...), "+"), gpus, from, until, state, b.Name, b.Note)
@@ -75,8 +75,10 @@ func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int
 			printBatch(out, batch, bookings, cmp.Or(marks[batch.User], ' '))
 		}
 	}
-	for _, b := range bookings { // these may wait although other GPUs are free
-		if b.State == api.Queued && b.Needs != (api.Needs{}) {
+	for _, b := range bookings {
+		if b.State == api.Pending {
+			printWrapped(out, "", b.Waits()[0])
+		} else if b.State == api.Queued && b.Needs != (api.Needs{}) { // it may wait although other GPUs are free
 			fmt.Fprintf(out, "Request %d is waiting for %s.\n", cmp.Or(b.Batch, b.ID), wanted(b))
 		}
 	}
@@ -90,7 +92,7 @@ func printBatch(out io.Writer, batch api.Batch, bookings []api.Booking, mark run
 	}
 	for _, b := range bookings {
 		if b.Batch == batch.ID && b.State == api.Queued {
-			state = fmt.Sprintf("sweep, queued (%d)", b.Position)
+			state = fmt.Sprintf("sweep, queued (no. %d)", b.Position)
 		} else if b.Batch == batch.ID {
 			gpus = append(gpus, b.GPUs...)
 		}

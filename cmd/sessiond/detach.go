@@ -28,13 +28,13 @@ func (d *detached) check(cmd *cobra.Command, o *order, args []string) error {
 	sweep := cmd.Flags().Changed("each")
 	switch {
 	case sweep && len(args) > 0:
-		return errors.New("--each takes its commands from the file; give no other")
+		return errors.New("--each reads the commands from its file, so do not give a command as well")
 	case sweep && !o.request.Detach:
-		return errors.New("a sweep runs in the background; add --detach, and follow it with: sessiond wait")
+		return errors.New(`--each runs in the background, so add --detach; to wait for the end, run "sessiond wait"`)
 	case !sweep && len(args) == 0:
-		return errors.New("give a command, as in: sessiond run -- bash")
+		return errors.New("give a command, for example: sessiond run -- bash")
 	case cmd.Flags().Changed("parallel") && (!sweep || d.parallel < 1):
-		return errors.New("--parallel is how many runs of --each go at a time, from 1")
+		return errors.New("--parallel needs --each, and must be 1 or more")
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func submitBatch(ctx context.Context, request api.SubmitRequest, spec spool.Spec
 	}
 	r, err := askWith(ctx, (*api.Client).Submit, batch.Request)
 	if errors.Is(err, api.ErrNoAnswer) || errors.Is(err, api.ErrNotRunning) { // it may have been saved all the same
-		return fmt.Errorf("%w\nBefore you try again, see whether it was taken: sessiond bookings", err)
+		return fmt.Errorf("%w\nBefore you try again, check whether the run was accepted: sessiond bookings", err)
 	} else if err != nil {
 		batch.Discard()
 		return err
@@ -106,7 +106,7 @@ func submitBatch(ctx context.Context, request api.SubmitRequest, spec spool.Spec
 	if r.Batch.Sweep {
 		fmt.Printf("Your %s has %s.\n", r.Batch.Title(), count(r.Batch.Runs, "run"))
 	} else {
-		fmt.Printf("Your %s is detached.\n", r.Batch.Title())
+		fmt.Printf("Your %s was accepted, and goes on after you log out.\n", r.Batch.Title())
 	}
 	if r.Booking.State == api.Queued || r.Booking.State == api.Scheduled {
 		fmt.Println(progress(r.Booking))

@@ -74,8 +74,8 @@ func historyCommand() *cobra.Command {
 		return h.print(os.Stdout, func(visit func(booking.Record)) ([]string, error) { return readLedger(ctx, visit) })
 	})
 	cmd.Flags().BoolVar(&h.asJSON, "json", false, "print a JSON object")
-	cmd.Flags().StringVar(&h.user, "user", "", "only this user's")
-	cmd.Flags().UintVar(&h.last, "last", 20, "only the latest so many; 0 is all")
+	cmd.Flags().StringVar(&h.user, "user", "", "list only the bookings of this `USER`")
+	cmd.Flags().UintVar(&h.last, "last", 20, "list only the last `N` bookings; 0 lists all")
 	addCSVFlag(cmd, &h.asCSV)
 	return cmd
 }

@@ -13,7 +13,8 @@ import (
 )
 
 func jobListCommand() *cobra.Command {
-	return report("list", "List your jobs on this node", fromDaemon((*api.Client).ListJobs), func(out io.Writer, jobs api.Jobs) {
+	const short = "List your Slurm jobs on this node"
+	return report("list", short, fromDaemon((*api.Client).ListJobs), func(out io.Writer, jobs api.Jobs) {
 		if len(jobs.Jobs) > 0 {
 			fmt.Fprintln(out, "JOB\tUSER\tSTATE\tSTARTED")
 		}
@@ -30,7 +31,7 @@ func jobUseCommand() *cobra.Command {
 		if isKeyword(api.Choice(args[0])) || slurm.IsJobName(args[0]) {
 			return nil
 		}
-		return fmt.Errorf("%.40q is not a job's number, none or auto", args[0])
+		return fmt.Errorf(`%.40q is not a job's number, "none" or "auto"`, args[0])
 	})
 	return cmd
 }
@@ -56,7 +57,7 @@ func useJob(ctx context.Context, args []string) (api.Jobs, error) {
 
 func printNextLogin(out io.Writer, jobs api.Jobs) {
 	if jobs.Next != 0 {
-		fmt.Fprintf(out, "Your next login joins job %d, and ends with it.\n", jobs.Next)
+		fmt.Fprintf(out, "Your next login joins job %d. It will end when that job ends.\n", jobs.Next)
 	} else {
 		fmt.Fprintf(out, "Your next login joins no job: %s.\n", jobs.Reason)
 	}

@@ -44,12 +44,13 @@ func reportCommand() *cobra.Command {
 			api.ReportVersion, from.Truncate(time.Second), until.Truncate(time.Second), tally.Usages(), warnings,
 		}, err
 	}, func(out io.Writer, usage usageReport) { printUsage(out, usage, asCSV) })
-	cmd.Flags().Var(&from, "since", "the period's start: a date, or how long ago (default 30d)")
-	cmd.Flags().Var(&until, "until", "its end (default now)")
+	cmd.Flags().Var(&from, "since", "start of the period: a date, or a time ago such as 7d (default 30d)")
+	cmd.Flags().Var(&until, "until", "end of the period (default now)")
 	addCSVFlag(cmd, &asCSV)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !from.Before(until.Time) {
-			return fmt.Errorf("the period starts at %s, which is not before its end; give an earlier --since", when.Format(from.Time))
+			return fmt.Errorf("the period starts at %s, which is not before its end; give an earlier --since",
+				when.Format(from.Time))
 		}
 		return nil
 	}

@@ -46,6 +46,7 @@ func TestManualsCommandsAreAccepted(t *testing.T) {
 				continue
 			}
 			root := rootCommand()
+			root.InitDefaultCompletionCmd()
 			cmd, args, err := root.Find(joinTimes(root, word.FindAllString(found[1], -1)))
 			if err == nil {
 				err = cmd.ParseFlags(args)

@@ -35,7 +35,7 @@ func (m *modelName) Type() string   { return "MODEL" }
 
 func (m *modelName) Set(text string) error {
 	if *m = modelName(strings.TrimSpace(text)); *m == "" { // an empty shell variable must not mean "any"
-		return errors.New(`give a model, such as a100; "sessiond status" shows this machine's`)
+		return errors.New(`give a model, such as a100; "sessiond status" lists this machine's models`)
 	}
 	return nil
 }

@@ -12,22 +12,30 @@ import (
 
 func reapCommand() *cobra.Command {
 	var dryRun bool
-	cmd := report("reap", "Make one pass over the processes that hold a GPU without a claim", func(ctx context.Context, _ []string) (api.Pass, error) {
+	const short = "Check now for processes that use a GPU without a job or a booking"
+	cmd := report("reap", short, func(ctx context.Context, _ []string) (api.Pass, error) {
 		return askWith(ctx, (*api.Client).Reap, dryRun)
 	}, printPass)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what it would do")
+	cmd.Long = short + ".\nThey are reported, warned or killed, as the policy says. Only root may run this."
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be done")
 	return cmd
 }
 
 func printPass(out io.Writer, pass api.Pass) {
 	if len(pass.Strays) == 0 {
-		fmt.Fprintln(out, "No process holds a GPU without a claim.")
+		fmt.Fprintln(out, "No process is using a GPU without a job or a booking.")
 		return
 	}
 	if pass.DryRun {
-		fmt.Fprintln(out, "Nothing was done. After a real pass, this is how things would stand:")
+		fmt.Fprintln(out, "Nothing was done. Without --dry-run, this would be the result:")
 	}
 	for _, h := range pass.Strays {
-		printWrapped(out, fmt.Sprintf("GPU %d: ", h.GPU), fmt.Sprintf("%s, %s; %s.", h.Phrase(), h.Standing, h.Fate()))
+		why := "has no job or booking"
+		if h.Standing == api.Overrun {
+			why = "is still running after its booking ended"
+		} else if h.Standing == api.Container {
+			why = "has no owner"
+		}
+		printWrapped(out, fmt.Sprintf("GPU %d: ", h.GPU), fmt.Sprintf("%s %s; %s.", h.Phrase(), why, h.Fate()))
 	}
 }

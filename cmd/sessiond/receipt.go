@@ -23,7 +23,8 @@ func (r receipt) Err() error {
 	}
 	lines := []string{"the GPUs are busy:"}
 	if busy.MaxGPUs > 0 {
-		lines[0] = fmt.Sprintf("you may have %d at a time (max_gpus), and have these:", busy.MaxGPUs)
+		lines[0] = fmt.Sprintf("your limit is %s at a time (max_gpus), and you already have these:",
+			count(busy.MaxGPUs, "GPU"))
 	}
 	for i, b := range busy.InTheWay {
 		if i == shownInTheWay {
@@ -34,20 +35,23 @@ func (r receipt) Err() error {
 	}
 	switch {
 	case !busy.Latest.IsZero():
-		lines = append(lines, "It can last until "+when.Format(busy.Latest)+", and no longer.")
+		lines = append(lines, "You can extend your booking only until "+when.Format(busy.Latest)+".")
 	case slices.ContainsFunc(busy.InTheWay, func(b api.Booking) bool { return b.Rolling }):
-		lines = append(lines, "Nobody knows when an open-ended run ends. To be next, add --wait.")
+		lines = append(lines, "A run without an end time has the GPUs, so it is not known when they will be free. "+
+			"To wait in the queue, add --wait.")
 	case !busy.Earliest.IsZero():
-		lines = append(lines, fmt.Sprintf("The earliest start is %s. Add --at %q, or --wait.", when.Format(busy.Earliest), busy.Earliest.Local().Format("2006-01-02 15:04 MST")))
+		lines = append(lines, fmt.Sprintf("The earliest start is %s.\nTo book that time, add --at %q. "+
+			"To wait in the queue, add --wait.",
+			when.Format(busy.Earliest), busy.Earliest.Local().Format("2006-01-02 15:04 MST")))
 	default:
-		lines = append(lines, "There is no room before that end. Give a later one, or --for.")
+		lines = append(lines, "The GPUs will not be free before your --until. Give a later time, or use --for.")
 	}
 	return exitError{errors.New(strings.Join(lines, "\n")), exitBusy}
 }
 
 // claim is "alice has GPU 1 until ...".
 func claim(b api.Booking) string {
-	text := fmt.Sprintf("%s has %s %s", b.Whose(), gpusOf(b), span(b))
+	text := holding(b) + " " + span(b)
 	if b.State == api.Queued {
 		text = fmt.Sprintf("%s is in the queue for %s %s", b.Whose(), wanted(b), span(b))
 	}
@@ -55,6 +59,14 @@ func claim(b api.Booking) string {
 		text += ": " + b.Note.String()
 	}
 	return text
+}
+
+// holding is "alice has GPU 1".
+func holding(b api.Booking) string {
+	if b.Maintenance {
+		return "the administrator has " + gpusOf(b) + " for maintenance"
+	}
+	return b.User + " has " + gpusOf(b)
 }
 
 // wanted is `2 GPUs of model "a100"`.
@@ -91,13 +103,13 @@ func printReceipt(out io.Writer, r receipt) {
 	case r.Busy != nil:
 		return
 	case b.State == api.Queued:
-		fmt.Fprintf(out, "Booking %d waits for %s. %s\n", b.ID, wanted(b), progress(b))
+		fmt.Fprintf(out, "Booking %d is waiting for %s. %s\n", b.ID, wanted(b), progress(b))
 	case b.Nested:
-		fmt.Fprintf(out, "Run %d uses %s, which you have already, %s.\n", b.ID, gpusOf(b), span(b))
+		fmt.Fprintf(out, "Run %d uses %s from your existing booking, %s.\n", b.ID, gpusOf(b), span(b))
 	default:
-		fmt.Fprintf(out, "Booking %d: %s has %s %s.\n", b.ID, b.Whose(), gpusOf(b), span(b))
+		fmt.Fprintf(out, "Booking %d: %s %s.\n", b.ID, holding(b), span(b))
 		if b.State == api.Pending {
-			fmt.Fprintf(out, "%s\nYou are told when that is over.\n", progress(b))
+			fmt.Fprintf(out, "%s\nYou will get a message when the booking starts.\n", progress(b))
 		}
 	}
 	if r.Booking.Guests != nil {
@@ -111,14 +123,15 @@ func progress(b api.Booking) string {
 	switch {
 	case b.State == api.Pending:
 		waits := b.Waits()
-		return strings.Join(append([]string{"It cannot be used yet."}, waits[:min(len(waits), shownInTheWay)]...), "\n")
+		return strings.Join(append([]string{"You cannot use it yet."}, waits[:min(len(waits), shownInTheWay)]...), "\n")
 	case b.State == api.Scheduled:
 		return fmt.Sprintf("Booking %d starts at %s.", b.ID, when.Format(b.Start))
 	case len(b.GPUs) == 0:
-		return fmt.Sprintf("You are number %d in the queue. There is no room unless someone releases early.", b.Position)
+		return fmt.Sprintf("You are number %d in the queue. You can start only if someone releases GPUs early.",
+			b.Position)
 	case b.Estimate:
-		return fmt.Sprintf("You are number %d in the queue, and may start at about %s. That is an estimate: "+
-			"runs without an end keep their GPUs, and users take turns.", b.Position, when.Format(b.Start))
+		return fmt.Sprintf("You are number %d in the queue, and may start at about %s. It can be later, "+
+			"because some runs have no end time, and users take turns.", b.Position, when.Format(b.Start))
 	}
-	return fmt.Sprintf("You are number %d in the queue, and start by %s.", b.Position, when.Format(b.Start))
+	return fmt.Sprintf("You are number %d in the queue, and will start by %s.", b.Position, when.Format(b.Start))
 }

@@ -33,7 +33,8 @@ func ask[T any](ctx context.Context, call func(*api.Client, context.Context) (T,
 		}
 	}
 	if errors.Is(err, api.ErrNotRunning) || errors.Is(err, api.ErrNoAnswer) {
-		err = fmt.Errorf("%w\nSee \"systemctl status sessiond\". To set it up: sudo sessiond enable", err)
+		err = fmt.Errorf("%w\nTo see why: systemctl status sessiond\n"+
+			"If it has never been set up, the administrator can run: sudo sessiond enable", err)
 	}
 	return value, err
 }

@@ -12,7 +12,8 @@ import (
 )
 
 func sessionsCommand() *cobra.Command {
-	return report("sessions", "List logins, and where each was placed", fromDaemon((*api.Client).ListSessions), printSessions)
+	const short = "List the open logins, with the job and the GPUs of each"
+	return report("sessions", short, fromDaemon((*api.Client).ListSessions), printSessions)
 }
 
 func printSessions(out io.Writer, sessions api.Sessions) {
@@ -20,12 +21,13 @@ func printSessions(out io.Writer, sessions api.Sessions) {
 		fmt.Fprintln(out, "Nobody but root is logged in.")
 		return
 	}
-	fmt.Fprintln(out, "USER\tSERVICE\tSINCE\tPLACED\tGPUS\tSCOPE")
+	fmt.Fprintln(out, "USER\tSERVICE\tSINCE\tACCESS\tGPUS\tSCOPE")
 	for _, s := range sessions.Sessions {
 		placed := string(s.Outcome)
 		if s.Outcome == api.Adopted {
 			placed = "job " + s.Job.String()
 		}
-		fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\n", s.User, cmp.Or(s.Service, "-"), when.Brief(s.Since), placed, cmp.Or(s.GPUs.String(), "none"), s.Scope)
+		fmt.Fprintf(out, "%s\t%s\t%s\t%s\t%s\t%s\n", s.User, cmp.Or(s.Service, "-"), when.Brief(s.Since),
+			placed, cmp.Or(s.GPUs.String(), "none"), s.Scope)
 	}
 }

@@ -16,6 +16,6 @@ func shareCommand(name, short string, unshare bool) *cobra.Command {
 		return receipt{answer}, err
 	}, printReceipt)
 	cmd.Args = cobra.MinimumNArgs(1)
-	cmd.Flags().Uint64Var((*uint64)(&request.ID), "booking", 0, "which booking, if you have several")
+	cmd.Flags().Uint64Var((*uint64)(&request.ID), "booking", 0, "the `ID` of the booking, if you have several")
 	return cmd
 }

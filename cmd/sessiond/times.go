@@ -20,7 +20,7 @@ func (l *length) Type() string   { return "LENGTH" }
 func (l *length) Set(text string) error {
 	parsed, err := when.ParseDuration(text)
 	if _, notAMoment := when.ParseMoment(text, time.Now(), time.Now()); err != nil && notAMoment == nil {
-		return errors.New("that is a time; give a length such as 90m or 1h30m, or use --until")
+		return errors.New("that is a time of day or a date; give a length such as 90m or 1h30m, or use --until")
 	}
 	if *l = length(parsed); err == nil && parsed == 0 {
 		return errors.New("give a length of more than 0, such as 90m")

@@ -12,10 +12,16 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/why"
 )
 
 func whyCommand() *cobra.Command {
-	cmd := report("why [PID|USER]", "Say which GPUs this shell may open, why, and how to get one", askWhy, printExplanation)
+	const short = "Explain which GPUs you can open, why, and how to get one"
+	cmd := report("why [PID|USER]", short, askWhy, printExplanation)
+	cmd.Long = short + ".\n" +
+		"Without an argument, it is about this shell. With a PID, it is about that\n" +
+		"process, even one that was killed. With a USER, it is about their newest login.\n" +
+		"Only root may ask about other users."
 	cmd.Args = cobra.MaximumNArgs(1)
 	return cmd
 }
@@ -33,29 +39,41 @@ func askWhy(ctx context.Context, args []string) (api.Explanation, error) {
 	if len(args) == 0 && errors.Is(err, api.ErrNotRunning) { // the kernel still answers
 		gpus := gpu.Find().GPUs()
 		open := api.Decision{Placement: api.Placement{GPUs: gpus}, Open: gpu.Reachable(gpus)}.GPUs()
-		err = fmt.Errorf("this shell may open %s. No more can be said, since %w", open.Phrase(), err)
+		err = fmt.Errorf("this shell %s. The reason is not known, because %w", canOpen(open), err)
 	}
 	return explanation, err
 }
 
+func canOpen(gpus api.Indexes) string {
+	if len(gpus) == 0 {
+		return "cannot open any GPU"
+	}
+	return "can open " + gpus.Phrase()
+}
+
 func printExplanation(out io.Writer, e api.Explanation) {
 	if e.GPUs != nil {
-		printWrapped(out, "", fmt.Sprintf("%s may open %s, says the kernel.", e.Subject, e.GPUs.Phrase()))
+		printWrapped(out, "", fmt.Sprintf("%s %s.", e.Subject, canOpen(*e.GPUs)))
 	} else if e.Rule != "" {
-		printWrapped(out, "", e.Subject+" could not be put to the kernel.")
+		printWrapped(out, "", e.Subject+" could not be checked, so this answer comes from the policy alone.")
 	}
 	if e.Rule != "" {
-		printWrapped(out, "Rule: ", fmt.Sprintf("%s: %s.", e.Rule, e.Reason))
+		printWrapped(out, "Reason: ", e.Reason+".")
 	} else {
 		printWrapped(out, "", fmt.Sprintf("%s: %s.", e.Subject, e.Reason))
 	}
-	for _, puzzle := range e.Puzzles {
-		printWrapped(out, "Note: ", puzzle.Text)
+	advice := "To get a GPU:"
+	for _, note := range e.Puzzles {
+		printWrapped(out, "Note: ", note.Text)
+		if note.Kind == why.NotYet {
+			advice = "There is no need to book again. To ask for another GPU now:"
+		}
 	}
 	for _, k := range e.Kills {
-		printWrapped(out, "Kill: ", fmt.Sprintf("process %d (%s) was sent %s at %s: %s.", k.PID, k.Name, k.Signal, when.Format(k.Time), k.Reason))
+		printWrapped(out, "Killed: ", fmt.Sprintf("process %d (%s) was sent %s at %s: %s.",
+			k.PID, k.Name, k.Signal, when.Format(k.Time), k.Reason))
 	}
 	if e.Command != "" {
-		fmt.Fprintln(out, "To get a GPU:", e.Command)
+		fmt.Fprintln(out, advice, e.Command)
 	}
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -147,14 +148,19 @@ type Bookings struct {
 	Models   []Model   `json:"models,omitempty"` // that can be booked
 }
 
-// Waits says what a pending booking is waiting for, a sentence for each process.
+// Waits says what a pending booking is waiting for, with a sentence for each process that is in its way.
 func (b Booking) Waits() (lines []string) {
 	told := map[int]bool{}
 	for _, holder := range b.WaitsFor {
 		if !told[holder.PID] {
-			lines = append(lines, fmt.Sprintf("GPU %d is still held by %s; %s.", holder.GPU, holder.Phrase(), holder.Fate()))
+			lines = append(lines, fmt.Sprintf("Booking %d is waiting for GPU %d: %s still has it open. The process %s.",
+				b.ID, holder.GPU, holder.Phrase(), strings.TrimPrefix(holder.Fate(), "it ")))
 		}
 		told[holder.PID] = true
+	}
+	if lines == nil && b.State == Pending {
+		return []string{fmt.Sprintf("Booking %d is waiting until sessiond has checked that its GPUs are free. "+
+			"If this takes long, see: sessiond status", b.ID)}
 	}
 	return lines
 }

@@ -64,26 +64,26 @@ func (h Holder) Phrase() string {
 	return fmt.Sprintf("%s's process %d (%s)", h.User, h.PID, h.Name)
 }
 
-// Fate is what becomes of the holder, as a clause.
+// Fate is what will happen to the process, as a clause that starts with "it".
 func (h Holder) Fate() string {
 	due := h.Due.Local().Format(time.TimeOnly)
 	switch {
 	case h.Stage == Warned:
-		return "it gets SIGTERM at " + due
+		return "it will get SIGTERM at " + due
 	case h.Stage == Terminated:
-		return "it was sent SIGTERM, and gets SIGKILL at " + due
+		return "it was sent SIGTERM, and will get SIGKILL at " + due
 	case h.Stage == Killed:
 		return "it was sent SIGKILL"
 	case h.Stage == Stuck:
-		return "it was sent SIGKILL and will not die, so the GPU is stuck"
+		return "it was sent SIGKILL and has not exited, so the GPU is stuck"
 	case h.Spared != "":
-		return "it is left alone: " + h.Spared
+		return "it will not be killed: " + h.Spared
 	case h.Standing == Exempted:
-		return "it is left alone: its user is exempt"
+		return "it will not be killed: its user is exempt"
 	case h.Standing.Unclaimed() || h.Standing == Exiting:
 		return "it is about to end"
 	}
-	return "it is left alone"
+	return "it will not be killed"
 }
 
 // Kill records that a process was sent a signal.

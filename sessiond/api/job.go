@@ -40,7 +40,7 @@ func (j Job) Obstacle() string {
 	case Running:
 		return ""
 	case Starting:
-		return fmt.Sprintf("job %d is starting; in a moment, enter it with: sessiond attach %[1]d", j.ID)
+		return fmt.Sprintf("job %d is starting; wait a moment, then enter it with: sessiond attach %[1]d", j.ID)
 	case Suspended:
 		return fmt.Sprintf("job %d is suspended; when it runs again, enter it with: sessiond attach %[1]d", j.ID)
 	case NoExternStep:

@@ -79,15 +79,15 @@ func (c *Calendar) Submit(batch Batch, g Ground) (api.BookingID, error) {
 			continue
 		}
 		if own++; template.Name != "" && other.Template.Name == template.Name {
-			return 0, fmt.Errorf("your run %d has the name %s, and has not ended; give another name",
+			return 0, fmt.Errorf("your run %d already has the name %s, and has not ended; give another name",
 				other.ID, template.Name)
 		}
 	}
 	switch {
 	case batch.Runs < 1 || batch.Runs > api.MaxSweep || batch.Runs > 1 && !batch.Sweep:
-		return 0, fmt.Errorf("a sweep has 1 to %d commands; split the file", api.MaxSweep)
+		return 0, fmt.Errorf("a sweep must have 1 to %d commands; split the file", api.MaxSweep)
 	case batch.Parallel < 0:
-		return 0, fmt.Errorf("%d runs cannot go at a time; give 1 or more", batch.Parallel)
+		return 0, fmt.Errorf("--parallel cannot be %d; give 1 or more", batch.Parallel)
 	case own >= MaxBookings+MaxWaiters:
 		return 0, fmt.Errorf("you have %d detached runs and sweeps, which is the limit; wait for one to end", own)
 	}

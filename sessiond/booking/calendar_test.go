@@ -183,7 +183,7 @@ func TestWhichBookingIsMeant(t *testing.T) {
 		t.Errorf("the one under way: got %d, %v", b.ID, err)
 	}
 	second := m.book(t, request(1, 1, hours(1)), false)
-	if _, err := m.Meant(0, 1, nil); err == nil || !strings.Contains(err.Error(), "several bookings, [2 3]") {
+	if _, err := m.Meant(0, 1, nil); err == nil || !strings.Contains(err.Error(), "several bookings (2, 3)") {
 		t.Errorf("got %v", err)
 	}
 	if b, err := m.Meant(0, 1, m.GPUs[1:2]); b.ID != second {

@@ -89,7 +89,7 @@ func (w Want) checkPossible(g Ground) error {
 	}
 	var advice string
 	if w.Memory > 0 && slices.ContainsFunc(g.DistinctModels(), func(m api.Model) bool { return m.Memory == 0 }) {
-		advice = "\n--memory leaves out a GPU whose driver has not told its size. Choose it with --model or --gpu-ids."
+		advice = "\n--memory skips a GPU whose memory is unknown. Choose such a GPU with --model or --gpu-ids."
 	}
 	return fmt.Errorf("%s. You can book these:\n%s%s", problem, g.listModels(), advice)
 }

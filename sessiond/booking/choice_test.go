@@ -81,7 +81,7 @@ func TestImpossibleRequestSaysWhatTheMachineHas(t *testing.T) {
 		"  GPU 1: 1g.10gb instance of NVIDIA A100 (10G)\n  GPU 3: Instinct MI210 (memory unknown)"
 	for want, b := range map[string]Booking{
 		`there is no GPU of model "h100\x1b"`:         needing(1, 1, api.Needs{Model: "h100\x1b"}),
-		"whose driver has not told its size":          needing(1, 1, api.Needs{Memory: 81 * api.GiB}),
+		"whose memory is unknown":                     needing(1, 1, api.Needs{Memory: 81 * api.GiB}),
 		`model "a100", but this machine has only 2`:   needing(1, 3, api.Needs{Model: "a100"}),
 		"a mix of two vendors, or of MIG instances":   needing(1, 3, api.Needs{}),
 		"5 GPUs, but only 1 to 4 are possible here. ": needing(1, 5, api.Needs{}),

@@ -38,7 +38,7 @@ func (b *Booking) Invite(guests []Guest) error {
 	shared := Booking{UID: b.UID, Guests: slices.Clone(b.Guests)}
 	for _, guest := range guests {
 		if guest.UID == b.UID {
-			return fmt.Errorf("the booking is %s's own; name another user", guest.User)
+			return fmt.Errorf("the booking already belongs to %s; name another user", guest.User)
 		} else if !shared.Admits(guest.UID) {
 			shared.Guests = append(shared.Guests, guest)
 		}

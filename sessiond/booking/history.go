@@ -79,7 +79,7 @@ func (s Store) EachEnded(visit func(Record)) (warnings []string, err error) {
 	})
 	if damaged > 0 {
 		warnings = append(warnings,
-			fmt.Sprintf("%s:%d cannot be read; such lines are left out, %d in all", s.historyFile(), firstDamaged,
+			fmt.Sprintf("%s:%d cannot be read; damaged lines are skipped, %d in all", s.historyFile(), firstDamaged,
 				damaged))
 	}
 	return warnings, err

@@ -94,6 +94,6 @@ func (c *Calendar) settleNested(g Ground) {
 }
 
 func errNested(b Booking, verb string) error {
-	return fmt.Errorf("run %d uses the GPUs of another booking, so %s that one; \"sessiond bookings\" lists it",
-		b.ID, verb)
+	return fmt.Errorf("run %d uses the GPUs of another booking, so %s that booking instead; "+
+		`"sessiond bookings" shows its number`, b.ID, verb)
 }

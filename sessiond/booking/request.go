@@ -7,6 +7,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -29,7 +30,8 @@ const lateness = time.Minute
 // validName cannot be taken for a number or a flag.
 var validName = regexp.MustCompile(`^\pL[\pL\pM\pN_.=+-]{0,63}$`)
 
-var errTooFar = fmt.Errorf("it would end more than %s from now; give an earlier end", when.Duration(when.Longest))
+var errTooFar = fmt.Errorf("the booking would end more than %s from now; give an earlier end",
+	when.Duration(when.Longest))
 
 // BusyError says why the GPUs cannot be had.
 type BusyError struct {
@@ -111,23 +113,25 @@ func (b Booking) check(g Ground) error {
 	case utf8.RuneCountInString(string(b.Note)) > MaxNote:
 		return fmt.Errorf("the note is over the limit of %d characters; shorten it", MaxNote)
 	case b.Name != "" && !validName.MatchString(string(b.Name)):
-		return errors.New("a name has up to 64 letters, digits and any of _.=+-, " +
-			"and starts with a letter; give another")
+		return errors.New("a name must start with a letter, and can have up to 64 letters, digits and any of _.=+-; " +
+			"give another name")
 	case b.Name == "all":
-		return errors.New(`the name "all" could be taken for "release --all"; give another`)
+		return errors.New(`the name "all" could be confused with "release --all"; give another name`)
 	case len(b.Guests) > MaxGuests:
 		return errTooManyGuests
 	case impossible != nil:
 		return impossible
 	case limits.MaxGPUs > 0 && want.Count > limits.MaxGPUs:
-		return fmt.Errorf("that is %d GPUs, and your limit is %d at a time (max_gpus); ask for fewer", want.Count, limits.MaxGPUs)
+		return fmt.Errorf("you asked for %d GPUs, but your limit is %d at a time (max_gpus); ask for fewer",
+			want.Count, limits.MaxGPUs)
 	case !want.At.IsZero() && want.At.Before(g.Now.Add(-lateness)):
-		return fmt.Errorf("%s has passed; give a later start", when.Format(want.At))
+		return fmt.Errorf("%s is in the past; give a later start", when.Format(want.At))
 	case b.Start.Sub(g.Now) > time.Duration(horizon):
 		return fmt.Errorf("you can book at most %s ahead (horizon); start by %s",
 			horizon, when.Format(g.Now.Add(time.Duration(horizon))))
 	case !b.End.After(b.Start):
-		return fmt.Errorf("it would end at %s, which is not after its start; give a later end", when.Format(b.End))
+		return fmt.Errorf("the booking would end at %s, which is not after its start; give a later end",
+			when.Format(b.End))
 	case b.End.Sub(g.Now) > when.Longest:
 		return errTooFar
 	}
@@ -136,7 +140,8 @@ func (b Booking) check(g Ground) error {
 
 func (b Booking) checkLength(end time.Time) error {
 	if most := time.Duration(b.Limits.MaxDuration); most > 0 && end.Sub(b.Start) > most {
-		return fmt.Errorf("a booking of yours can last at most %s (max_duration); end it by %s", b.Limits.MaxDuration, when.Format(b.Start.Add(most)))
+		return fmt.Errorf("your bookings can last at most %s (max_duration), so this one must end by %s",
+			b.Limits.MaxDuration, when.Format(b.Start.Add(most)))
 	}
 	return nil
 }
@@ -148,7 +153,8 @@ func (c Calendar) checkRoom(b Booking) error {
 	case queued && len(c.Bookings) >= MaxQueue && len(c.Queue()) >= MaxQueue:
 		return fmt.Errorf("the queue has %d requests, which is the limit; try again when some have started", MaxQueue)
 	case queued && alike >= MaxWaiters:
-		return fmt.Errorf("%s has %d requests in the queue, which is the limit; try again when one has started", b.User, MaxWaiters)
+		return fmt.Errorf("%s has %d requests in the queue, which is the limit; try again when one has started",
+			b.User, MaxWaiters)
 	case !queued && alike >= MaxBookings:
 		return fmt.Errorf("%s has %d bookings, which is the limit; release one first", b.User, MaxBookings)
 	}
@@ -185,11 +191,13 @@ func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Grou
 	case b.Nested:
 		return errNested(b, "extend")
 	case !end.After(b.End):
-		return fmt.Errorf("booking %d already lasts until %s; give a later time, with its day", id, when.Format(b.End))
+		return fmt.Errorf("booking %d already lasts until %s; give a later time, and include the day",
+			id, when.Format(b.End))
 	case end.Sub(g.Now) > when.Longest:
 		return errTooFar
 	case limits.MaxGPUs > 0 && len(b.GPUs) > limits.MaxGPUs:
-		return fmt.Errorf("it has %d GPUs, and your limit is %d at a time (max_gpus); release some first", len(b.GPUs), limits.MaxGPUs)
+		return fmt.Errorf("booking %d has %d GPUs, but your limit is %d at a time (max_gpus); release some first",
+			id, len(b.GPUs), limits.MaxGPUs)
 	}
 	if err := b.checkLength(end); err != nil {
 		return err
@@ -208,7 +216,7 @@ func (c *Calendar) Extend(id api.BookingID, end time.Time, limits Limits, g Grou
 func (c *Calendar) Release(id api.BookingID, gpus []GPU, ending Ending, now time.Time) error {
 	b := c.Get(id)
 	if gpus != nil && b.State == api.Queued {
-		return fmt.Errorf("booking %d is still in the queue, and has no GPUs yet; release all of it", id)
+		return fmt.Errorf("booking %d is still in the queue, and has no GPUs yet; release it without --gpu-ids", id)
 	}
 	for _, gpu := range gpus {
 		if !gpu.In(b.GPUs) {
@@ -236,7 +244,7 @@ func (c Calendar) Meant(id api.BookingID, uid api.UID, gpus []GPU) (Booking, err
 		case b == nil:
 			return Booking{}, fmt.Errorf("there is no booking %d; \"sessiond history\" shows those that have ended", id)
 		case b.UID != uid && uid != 0:
-			return Booking{}, fmt.Errorf("booking %d is %s's; only they or root can change it", id, b.User)
+			return Booking{}, fmt.Errorf("booking %d belongs to %s; only they or root can change it", id, b.User)
 		}
 		return *b, nil
 	}
@@ -249,9 +257,9 @@ func (c Calendar) Meant(id api.BookingID, uid api.UID, gpus []GPU) (Booking, err
 			own = fewer
 		}
 	}
-	var ids []api.BookingID
+	var ids []string
 	for _, b := range own {
-		ids = append(ids, b.ID)
+		ids = append(ids, b.ID.String())
 	}
 	switch len(own) {
 	case 0:
@@ -259,5 +267,6 @@ func (c Calendar) Meant(id api.BookingID, uid api.UID, gpus []GPU) (Booking, err
 	case 1:
 		return own[0], nil
 	}
-	return Booking{}, fmt.Errorf("you have several bookings, %v; name one by its number", ids)
+	return Booking{}, fmt.Errorf("you have several bookings (%s); give the number of the one that you mean",
+		strings.Join(ids, ", "))
 }

@@ -59,7 +59,8 @@ func (s Store) Load() (Calendar, error) {
 	case errors.Is(err, fs.ErrNotExist):
 		return Calendar{LastID: s.lastID()}, nil
 	case err == nil && stored.Version > latestFormat:
-		return Calendar{}, fmt.Errorf("%s has format %d, from a newer gpu-sessiond; install that again", path, stored.Version)
+		return Calendar{}, fmt.Errorf("%s has format %d, from a newer gpu-sessiond; install that version again",
+			path, stored.Version)
 	case err == nil && stored.Version < FormatVersion:
 		err = fmt.Errorf("%s has no format version", path)
 	case err == nil:
@@ -69,7 +70,7 @@ func (s Store) Load() (Calendar, error) {
 	}
 	if err != nil {
 		return Calendar{}, fmt.Errorf("the bookings are damaged: %w. The file is kept as it is. "+
-			"Mend or restore it, or move it away to start with no bookings; then run: sudo sessiond policy reload", err)
+			"Fix or restore it, or move it away to start with no bookings; then run: sudo sessiond policy reload", err)
 	}
 	return stored.Calendar, nil
 }

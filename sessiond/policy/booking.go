@@ -120,10 +120,10 @@ func DecideBooked(uid api.UID, calendar booking.Calendar) api.Placement {
 	placement := api.Placement{Outcome: api.Confined, Reason: "you have no booking", Notes: []string{AdviceBook}}
 	var active []string
 	var next booking.Booking
-	theirs := func(b booking.Booking) bool { return b.Admits(uid) && !b.Nested && b.State != api.Queued }
+	theirs := func(b booking.Booking) bool { return b.Admits(uid) && !b.Nested }
 	for _, b := range calendar.Select(theirs) {
 		if b.State == api.Active {
-			active = append(active, fmt.Sprintf("booking %d lasts until %s", b.ID, when.Format(b.End)))
+			active = append(active, fmt.Sprintf("booking %d lasts until %s", b.ID, endOf(b)))
 		} else if next.ID == 0 || b.Start.Before(next.Start) {
 			next = b
 		}
@@ -132,7 +132,11 @@ func DecideBooked(uid api.UID, calendar booking.Calendar) api.Placement {
 	case active != nil:
 		placement = api.Placement{Outcome: api.Booked, Reason: strings.Join(active, ", and ")}
 	case next.State == api.Pending:
-		placement.Reason, placement.Notes = fmt.Sprintf("booking %d waits for another's process to let go", next.ID), []string{"See which: sessiond status"}
+		placement.Reason, placement.Notes = fmt.Sprintf("booking %d is waiting until its GPUs are free", next.ID),
+			[]string{"To see what it is waiting for: sessiond why"}
+	case next.State == api.Queued:
+		placement.Reason, placement.Notes = fmt.Sprintf("booking %d is still in the queue", next.ID),
+			[]string{"To see your place: sessiond bookings"}
 	case next.State == api.Scheduled:
 		placement.Reason = fmt.Sprintf("booking %d starts at %s", next.ID, when.Format(next.Start))
 	}
@@ -140,6 +144,13 @@ func DecideBooked(uid api.UID, calendar booking.Calendar) api.Placement {
 		placement.Notes = []string{ExclusiveNotice(exclusive)}
 	}
 	return placement
+}
+
+func endOf(b booking.Booking) string {
+	if b.Rolling { // its End keeps moving
+		return "its command ends"
+	}
+	return when.Format(b.End)
 }
 
 // WholeMachine is the middle of HasMachine.

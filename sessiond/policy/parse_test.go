@@ -161,7 +161,7 @@ func TestMistakesAreNamedWithTheirLineAndFix(t *testing.T) {
 		"login.confine_units = ['slurmd.service']":   "cannot be confined",
 		"slurm.services = ['cron']":                  "cron is never adopted",
 		"slurm.config = 'slurm.conf'":                "is not a full path",
-		"booking.max_duration = 3":                   "3 what: minutes, hours or days?",
+		"booking.max_duration = 3":                   "3 has no unit",
 		"booking.default_duration = '0'":             `want at least "1s"`,
 		"booking.max_gpus = -1":                      "want a whole number from 0 to 248",
 		"booking.warn_before = '5m'":                 "want a list",

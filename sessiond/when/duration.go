@@ -36,10 +36,11 @@ func ParseDuration(text string) (Duration, error) {
 	for first := true; first || rest != ""; first = false {
 		part := durationPart.FindStringSubmatch(rest)
 		if part != nil && part[0] == rest && part[2] == "" {
-			return 0, fmt.Errorf("%.20s what: minutes, hours or days? Write %.20[1]sm, %.20[1]sh or %.20[1]sd", part[1])
+			return 0, fmt.Errorf("%.20s has no unit; write %.20[1]sm for minutes, %.20[1]sh for hours or %.20[1]sd for days",
+				part[1])
 		}
 		if part == nil || unitNamed(part[2]) == 0 {
-			return 0, fmt.Errorf("%.40q is not a length of time, such as 90m, 1h30m, 1.5h or 2d", text)
+			return 0, fmt.Errorf("%.40q is not a length of time; write it like 90m, 1h30m, 1.5h or 2d", text)
 		}
 		number, _ := strconv.ParseFloat(strings.Replace(part[1], ",", ".", 1), 64) // too large gives infinity
 		seconds += number * unitNamed(part[2]).Seconds()

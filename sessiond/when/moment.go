@@ -32,11 +32,12 @@ func ParseMoment(text string, now, after time.Time) (time.Time, error) {
 	}
 	parts := momentPattern.FindStringSubmatch(namedClocks.Replace(clean))
 	if parts == nil || clean == "" {
-		return time.Time{}, fmt.Errorf(`%.40q is not a time, such as 18:00, 6pm, "tomorrow 9:00" or "2027-01-05 14:00"`, text)
+		return time.Time{}, fmt.Errorf(
+			`%.40q is not a time; write it like 18:00, 6pm, "tomorrow 9:00" or "2027-01-05 14:00"`, text)
 	}
 	part := func(name string) string { return parts[momentPattern.SubexpIndex(name)] }
 	if part("hour") == "" {
-		return time.Time{}, fmt.Errorf(`%.40s at what time? Write, say, "%.40[1]s 9:00"`, clean)
+		return time.Time{}, fmt.Errorf(`%.40s at what time? Write, for example, "%.40[1]s 9:00"`, clean)
 	}
 	sinceMidnight, err := readClock(part("hour"), part("minute"), part("second"), part("half"))
 	if err != nil {
@@ -51,7 +52,8 @@ func ParseMoment(text string, now, after time.Time) (time.Time, error) {
 		moments = append(moments, occurrences(day.Add(sinceMidnight), part("zone"), now.Location())...)
 	}
 	if len(moments) == 0 {
-		return time.Time{}, fmt.Errorf("%q is not the time zone here at that time; leave it out, or write UTC or +01:00", strings.ToUpper(part("zone")))
+		return time.Time{}, fmt.Errorf("%q is not your time zone on that date; leave it out, or write UTC or +01:00",
+			strings.ToUpper(part("zone")))
 	}
 	// Where none is later, the time has passed, which is for the caller to judge.
 	moment := moments[max(0, slices.IndexFunc(moments, after.Before))]
@@ -91,7 +93,7 @@ func readDays(name, date string, now, after time.Time) ([]time.Time, error) {
 			return nil, fmt.Errorf("%s is before 1970; write year-month-day", date)
 		}
 		if !named(day) {
-			return nil, fmt.Errorf("%s is a %s; give the date alone", date, day.Weekday())
+			return nil, fmt.Errorf("%s is a %s; give the date without the day of the week", date, day.Weekday())
 		}
 		return []time.Time{day}, nil
 	case name == "today":
@@ -148,10 +150,13 @@ const layout = "Mon 2006-01-02 15:04 MST"
 // Format writes a moment in the local zone, in a form that ParseMoment reads.
 func Format(t time.Time) string { return t.Local().Format(layout) }
 
-// Brief is Format for tables of the days around now.
+// Brief is Format for tables: "Jan 05 14:00" in this year, and "2027-01-05 14:00" in any other.
 func Brief(t time.Time) string {
 	if t.IsZero() {
 		return "-"
 	}
-	return t.Local().Format("Jan 02 15:04")
+	if t = t.Local(); t.Year() != time.Now().Year() {
+		return t.Format("2006-01-02 15:04")
+	}
+	return t.Format("Jan 02 15:04")
 }

@@ -3,6 +3,7 @@ package when
 import (
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 	_ "time/tzdata"
 )
@@ -17,7 +18,8 @@ func TestDurations(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"2": "2 what: minutes, hours or days? Write 2m, 2h or 2d", "1h30": "30 what", "": "is not a length", "-1h": "is not a length",
+		"2": "2 has no unit; write 2m for minutes, 2h for hours or 2d for days", "1h30": "30 has no unit",
+		"": "is not a length", "-1h": "is not a length",
 		"1:30": "is not a length", "2 months": "is not a length", "5ms": "is not a length", "h": "is not a length",
 		"0.1s": "less than a second", "99999d": "over the limit", strings.Repeat("9", 400) + "h": "over the limit",
 	} {
@@ -91,7 +93,7 @@ func TestUnclearMomentsGetAQuestion(t *testing.T) {
 	for text, want := range map[string]string{
 		"2": "do you mean 2:00, 2pm, or in 2 hours?", "tomorrow 9": "do you mean 9:00", "tomorrow": "tomorrow at what time?",
 		"2027-01-05": "at what time?", "25:00": "no such time", "13pm": "no such time", "2027-02-30 9:00": "no day 2027-02-30",
-		"mon 2027-01-05 9:00": "is a Tuesday", "monkey 9:00": "not a day of the week", "9:00 PST": "not the time zone here",
+		"mon 2027-01-05 9:00": "is a Tuesday", "monkey 9:00": "not a day of the week", "9:00 PST": "not your time zone",
 		"01/05/2027 9:00": "is not a time", "": "is not a time",
 	} {
 		if got, err := ParseMoment(text, now, now); err == nil || !strings.Contains(err.Error(), want) {
@@ -113,6 +115,17 @@ func FuzzWhatIsPrintedIsReadBack(f *testing.F) {
 		if moment, err := ParseMoment(text, now, now); err == nil && moment.Year() > 2000 && moment.Year() < 9999 {
 			if again, err := ParseMoment(Format(moment), now, now); err != nil || !again.Equal(moment.Truncate(time.Minute)) {
 				t.Errorf("%s is read as %s, %v", Format(moment), again, err)
+			}
+		}
+	})
+}
+
+func TestBriefShowsAnyYearButThisOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(100 * Day) // into April 2000, in every zone
+		for year, want := range map[int]string{1999: "1999-01-05 14:00", 2000: "Jan 05 14:00", 2001: "2001-01-05 14:00"} {
+			if got := Brief(time.Date(year, 1, 5, 14, 0, 0, 0, time.Local)); got != want {
+				t.Errorf("got %q, want %q", got, want)
 			}
 		}
 	})

@@ -50,7 +50,7 @@ type Facts struct {
 
 // Explain answers for a process that is there, or for a user.
 func Explain(f Facts) api.Explanation {
-	e := api.Explanation{Version: api.ReportVersion, Subject: f.subject(), Puzzles: f.puzzles(), Kills: latest(f.Kills)}
+	e := api.Explanation{Version: api.ReportVersion, Subject: f.subject(), Puzzles: f.notes(), Kills: latest(f.Kills)}
 	if f.Open != nil {
 		e.GPUs = &f.Open
 	}
@@ -59,8 +59,8 @@ func Explain(f Facts) api.Explanation {
 	managed := slices.DeleteFunc(slices.Clone(f.Open), func(index int) bool { return !f.GPUs[index].Managed })
 	if f.Open != nil && expected != nil && !slices.Equal(managed, expected) {
 		e.Puzzles = append(e.Puzzles, api.Puzzle{Kind: "mismatch", Text: fmt.Sprintf(
-			"By that rule it should have %s, so something else has a say: a device list on another unit, or on a container. The administrator can try: sudo sessiond policy reload",
-			expected.Phrase())})
+			"By sessiond's rules it should have %s. The cause may be a device list on another systemd unit, or on a "+
+				"container. The administrator can try: sudo sessiond policy reload", expected.Phrase())})
 	}
 	if len(managed) == 0 {
 		e.Command = f.command()
@@ -70,9 +70,13 @@ func Explain(f Facts) api.Explanation {
 
 // Gone answers for a process that has ended, from the signals that it was sent.
 func Gone(pid int, kills []api.Kill) api.Explanation {
-	e := api.Explanation{Version: api.ReportVersion, Subject: fmt.Sprintf("Process %d", pid), Puzzles: []api.Puzzle{}, Kills: latest(kills), Reason: "it has ended"}
+	e := api.Explanation{
+		Version: api.ReportVersion, Subject: fmt.Sprintf("Process %d", pid), Reason: "it is not running",
+		Puzzles: []api.Puzzle{}, Kills: latest(kills),
+	}
 	if len(kills) == 0 {
-		e.Reason += ", and gpu-sessiond has no record of ending it. A job's end takes all that is in the job, and the kernel kills for want of memory"
+		e.Reason += ", and sessiond has no record of killing it. Other causes: Slurm kills a job's processes " +
+			"when the job ends, and the kernel kills processes when memory runs out"
 	}
 	return e
 }
@@ -106,48 +110,67 @@ func (f Facts) rule() (_ api.Rule, reason string, gives api.Indexes) {
 		if f.Subject.Job != 0 {
 			job = "job " + f.Subject.Job.String()
 		}
-		return api.RuleJob, "it is in " + job + ", and Slurm's filter gives it that job's GPUs", nil
+		return api.RuleJob, "it is in " + job + ", so it has the GPUs that Slurm gave to that job", nil
 	}
 	if !f.Policy.Enforce && f.Run == 0 {
-		return api.RuleNone, "the policy has enforce = false, so gpu-sessiond closes nothing", nil
+		return api.RuleNone, "the policy has enforce = false, so sessiond blocks no GPU", nil
 	}
-	where := "a login"
-	if f.Subject != nil {
-		where = f.Subject.Place.Leaf()
-		if container.ID(f.Subject.Place) != "" {
-			where = "the container"
-		}
-		if !f.inSlice() {
-			return f.outsideRule()
-		}
+	if f.Subject != nil && !f.inSlice() {
+		return f.outsideRule()
 	}
 	active := slices.DeleteFunc(slices.Clone(f.Bookings), func(b api.Booking) bool { return b.State != api.Active })
 	if i := slices.IndexFunc(active, func(b api.Booking) bool { return b.ID == f.Run }); i >= 0 {
-		return api.RuleBooking, fmt.Sprintf(`"sessiond run" keeps it to the GPUs of %s`, lasts(active[i])), active[i].GPUs
+		return api.RuleBooking, `"sessiond run" gave it only the GPUs of ` + f.describe(active[i]), active[i].GPUs
 	}
 	if f.Exempt {
-		return api.RuleExemption, f.User + " is exempt, and may open every GPU", f.managed()
+		return api.RuleExemption, "the policy lets " + f.User + " open every GPU, as an exempt user", f.managed()
 	}
 	gives = api.Indexes{}
 	var bookings []string
 	for _, b := range active {
 		if !b.Nested {
-			gives, bookings = append(gives, b.GPUs...), append(bookings, lasts(b))
+			gives, bookings = append(gives, b.GPUs...), append(bookings, f.describe(b))
 		}
 	}
 	slices.Sort(gives)
-	lacks := map[policy.Mode]string{policy.ModeSlurm: "it is in no job", policy.ModeBooking: f.User + " has no booking now"}[f.Mode]
 	switch {
 	case bookings != nil:
-		return api.RuleBooking, f.User + " has " + strings.Join(bookings, ", and "), gives
+		return api.RuleBooking, f.userHas() + strings.Join(bookings, ", and "), gives
 	case f.Subject != nil && !strings.HasSuffix(f.Subject.Place.Leaf(), ".scope"):
-		return api.RuleFloor, fmt.Sprintf("%s, and all under %s's slice starts with the GPUs closed (it is in %s)", lacks, f.User, where), gives
+		return api.RuleFloor, fmt.Sprintf("%s. It runs in %s, where the same rule applies as in %s's logins",
+			f.lacks(), api.Text(f.Subject.Place.Leaf()), f.User), gives
 	}
-	return api.RuleScope, fmt.Sprintf("%s, so the GPUs are closed to %s", lacks, where), gives
+	return api.RuleScope, f.lacks(), gives
 }
 
-func lasts(b api.Booking) string {
-	return fmt.Sprintf("booking %d, until %s", b.ID, when.Format(b.End))
+// userHas says "you" only to the user whose rule it is. After sudo or su, another one is asking.
+func (f Facts) userHas() string {
+	if f.AboutCaller && f.Subject != nil && f.Subject.UID == f.UID {
+		return "you have "
+	}
+	return f.User + " has "
+}
+
+// lacks is the reason for having no managed GPU.
+func (f Facts) lacks() string {
+	if f.Mode == policy.ModeSlurm {
+		return "it is not inside a Slurm job, and only jobs get GPUs on this machine"
+	}
+	if slices.ContainsFunc(f.Bookings, func(b api.Booking) bool { return notYet(b) != "" }) {
+		return f.userHas() + "a booking, but it has not started yet"
+	}
+	return f.userHas() + "no booking"
+}
+
+func (f Facts) describe(b api.Booking) string {
+	name := "booking " + b.ID.String()
+	if b.UID != f.UID {
+		name += " (shared by " + b.User + ")"
+	}
+	if b.Rolling { // its End keeps moving
+		return name + ", until its command ends"
+	}
+	return name + ", until " + when.Format(b.End)
 }
 
 func (f Facts) outsideRule() (api.Rule, string, api.Indexes) {
@@ -155,7 +178,7 @@ func (f Facts) outsideRule() (api.Rule, string, api.Indexes) {
 	case owned && origin.Kind == container.Exempt:
 		return api.RuleExemption, f.User + " was exempt when the container was created", nil
 	case owned && origin.Job == 0:
-		return api.RuleFloor, "a unit in login.confine_units created the container", nil
+		return api.RuleFloor, "the container was created by a service that gets no GPU (login.confine_units)", nil
 	case owned && origin.Ended():
 		return api.RuleFloor, fmt.Sprintf("the container was created in job %d, which has ended. "+
 			"Remove it, and create it again in a running job", origin.Job), api.Indexes{}
@@ -163,18 +186,19 @@ func (f Facts) outsideRule() (api.Rule, string, api.Indexes) {
 		return api.RuleJob, fmt.Sprintf("the container was created in job %d, and has its GPUs", origin.Job), nil
 	}
 	if unit := units.Assigned(f.Policy, f.Subject.Place); unit != "" {
-		return api.RuleFloor, "the policy's [services] keeps " + unit + " to the GPUs that it is assigned", nil
+		return api.RuleFloor, "[services] in the policy limits " + unit + " to the GPUs that are assigned to it", nil
 	}
 	if container.Ownerless(f.Subject.Place) {
-		return api.RuleNone, `its container has no owner, so gpu-sessiond closes nothing. A Docker container ` +
-			`gets one when a user creates it after "sudo sessiond enable --docker"`, nil
+		return api.RuleNone, `its container has no owner, so sessiond does not limit it. A Docker container ` +
+			`has an owner only if a user created it after "sudo sessiond enable --docker"`, nil
 	}
 	for _, unit := range f.Subject.Place.Units() {
 		if slices.Contains(f.Policy.Login.ConfineUnits, unit) {
-			return api.RuleFloor, unit + " is in login.confine_units, which closes the GPUs whoever runs in it", api.Indexes{}
+			return api.RuleFloor, "it runs in " + unit + ", which gets no GPU (login.confine_units)", api.Indexes{}
 		}
 	}
-	return api.RuleNone, fmt.Sprintf("it is outside every user's slice (in %s), where gpu-sessiond closes nothing", api.Text(f.Subject.Place.Unit)), nil
+	return api.RuleNone, fmt.Sprintf("it runs in %s, outside every user's slice, so sessiond does not limit it",
+		api.Text(f.Subject.Place.Unit)), nil
 }
 
 func (f Facts) managed() api.Indexes {

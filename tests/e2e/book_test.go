@@ -106,12 +106,12 @@ func TestBusyGPUsAndTheQueue(t *testing.T) {
 	bob.opens(noNodes) // all or nothing
 	// The advice works as it is printed.
 	wantText(t, bob.run(`eval "sessiond book --gpus 2 $(sessiond book --gpus 2 2>&1 | grep -o -- '--at "[^"]*"')"`), "bob has GPUs 0,1 from")
-	alice.fails(75, "sessiond extend --by 1h", "bob has GPUs 0,1 from", "It can last until")
+	alice.fails(75, "sessiond extend --by 1h", "bob has GPUs 0,1 from", "extend your booking only until")
 	bob.run("sessiond release")
 	alice.run("sessiond extend --by 1h")
 
 	large := bob.start(false, "sessiond book --gpus 4 --wait")
-	large.prints("number 1 in the queue, and start by")
+	large.prints("number 1 in the queue, and will start by")
 	carol.fails(75, "sessiond book --for 4h", "bob is in the queue for 4 GPUs") // though GPU 3 is free now
 	carol.run("sessiond book --for 1h && sessiond release")                     // which delays nobody
 	carol.fails(75, "sessiond book --gpus 2 --timeout 1s", "still busy after 1s")
@@ -169,16 +169,16 @@ func TestLimitsAndWhatOnlyRootMayDo(t *testing.T) {
 	bob.fails(1, "sessiond book --user dana", "only root")
 	bob.fails(1, "sessiond job list", "sessiond book")
 	dana.run("sessiond book --gpus 3")
-	dana.fails(75, "sessiond book", "you may have 3 at a time")
+	dana.fails(75, "sessiond book", "your limit is 3 GPUs at a time")
 	dana.fails(1, "sessiond extend --by 1d", "at most 1d")
-	bob.fails(1, "sessiond release 1", "is dana's")
+	bob.fails(1, "sessiond release 1", "belongs to dana")
 
 	told := dana.terminal()
 	root(t).run("sessiond release 1 && sessiond book --maintenance --gpu-ids 0 --for 30d && sessiond book --user bob --gpus 3")
-	told.prints("Root has released booking 1")
+	told.prints("The administrator has released booking 1")
 	bob.opens(gpuNodes(1, 2, 3))
 	dana.opens(noNodes)
-	dana.fails(75, "sessiond book --gpu-ids 0", "maintenance has GPU 0")
+	dana.fails(75, "sessiond book --gpu-ids 0", "has GPU 0 for maintenance")
 }
 
 func TestTimesNotesAndReports(t *testing.T) {
@@ -188,7 +188,7 @@ func TestTimesNotesAndReports(t *testing.T) {
 	alice := login(t, "alice")
 	// The clocks there go forward in this night, so it has 11 hours.
 	wantText(t, alice.run("TZ=Europe/Berlin sessiond book --at 2035-03-24 9pm --until 9:00"), "from Sat 2035-03-24 21:00 CET until Sun 2035-03-25 09:00 CEST")
-	alice.fails(2, "sessiond book --for 2", "2 what: minutes, hours or days?")
+	alice.fails(2, "sessiond book --for 2", "2 has no unit")
 	alice.fails(1, "sessiond book --note "+strings.Repeat("x", 201), "limit of 200 characters")
 
 	const shown = `=1+1\x1b[2J\nroot, "é"`

@@ -23,7 +23,8 @@ func TestEndOfABookingAndTheHandOver(t *testing.T) {
 	wantAlive(t, map[string]string{"polite": polite, "stubborn": stubborn})
 
 	wantText(t, bob.run("sessiond release; sessiond book --gpu-ids 0; try-open"),
-		"It cannot be used yet", "GPU 0 is still held by alice's process "+polite, "it gets SIGTERM at", node(0)+" EPERM")
+		"You cannot use it yet", "is waiting for GPU 0: alice's process "+polite, "will get SIGTERM at",
+		node(0)+" EPERM")
 	bobs.prints("You have GPU 0 until")
 	bob.opens(gpuNodes(0))
 	wantEqual(t, "left when bob got it", root(t).run("ps -o pid=,state= -p %s,%s | grep -v Z; true", polite, stubborn), "")
@@ -35,7 +36,7 @@ func TestEndOfABookingAndTheHandOver(t *testing.T) {
 
 	changePolicy(t, "mode = 'booking'\nbooking.overrun = 'never'\n"+quickStrays+"strays.action = 'kill'")
 	bob.run("sessiond book --gpu-ids 1 --at 3s")
-	bobs.prints("The time of booking 4 has come", "process "+elsewhere, "ends nothing after a booking")
+	bobs.prints("Booking 4 should start now", "process "+elsewhere, "ends nothing after a booking")
 	bob.opens(gpuNodes(0))
 	bob.run("sessiond release 4")
 	wantAlive(t, map[string]string{"under never": elsewhere})
@@ -70,7 +71,7 @@ func TestIdleBookingIsGivenBack(t *testing.T) {
 	told := alice.terminal()
 	holdAsService(t, "persistenced", "", "hold "+node(1))
 	alice.run("sessiond book --gpu-ids 0 && hold -b %s && sessiond book --gpu-ids 1", node(0))
-	told.prints("Nothing holds the GPUs of booking 2", "Booking 2 was given back")
+	told.prints("No process is using the GPUs of booking 2", "Booking 2 was released")
 	alice.opens(gpuNodes(0))
 }
 
@@ -94,7 +95,7 @@ func TestExclusiveBookingHoldsOthersBackAndLiftsHoweverItEnds(t *testing.T) {
 	}
 	bobs := bob.terminal()
 
-	wantText(t, alice.run("sessiond book --exclusive"), "alice has the whole machine until", "root", "exempt users (here now: admin)", "containers")
+	wantText(t, alice.run("sessiond book --exclusive"), "alice has the whole machine until", "root", "exempt users (logged in now: admin)", "containers")
 	alice.opens(allNodes)
 	bobs.prints("alice has the whole machine until")
 	quotas("none 120 none none")
@@ -115,7 +116,7 @@ func TestExclusiveBookingHoldsOthersBackAndLiftsHoweverItEnds(t *testing.T) {
 		login(t, "bob").isRefused("alice has the whole machine until")
 	})
 	alice.run("sessiond release")
-	bobs.prints("have the CPUs again")
+	bobs.prints("can use all CPUs again")
 	quotas("none 150 none none")
 	login(t, "bob").run("true")
 

@@ -29,7 +29,7 @@ func TestOpenEndedRunOutlastsWaitersAndHearsOfItsEnd(t *testing.T) {
 	alice.opens(gpuNodes(0))
 
 	bob.run("sessiond release && sessiond book --gpu-ids 0 --at 7s --for 1h")
-	run.prints("Run 1 loses its GPUs at", "Booking 1 ends in", "Booking 1 has ended")
+	run.prints("Run 1 will lose its GPUs at", "Booking 1 ends in", "Booking 1 has ended")
 	if strings.Contains(run.Printed(), "sessiond extend") {
 		t.Errorf("an extension would be refused:\n%s", run.Printed())
 	}
@@ -50,7 +50,7 @@ func TestDetachedRunIsItsUsersAndOutlastsLoginAndDaemon(t *testing.T) {
 		sh -c 'echo once >>~/starts; %[1]s; try-open; cat /proc/self/cgroup
 		until [ -e ~/go ]; do sleep 0.1; done; exit 7' >/dev/null`, facts)
 	alice.Close()
-	wantText(t, bob.run("sessiond bookings; sessiond release"), "queued (1)", "base")
+	wantText(t, bob.run("sessiond bookings; sessiond release"), "queued (no. 1)", "base")
 	root(t).await("test -s ~alice/starts && systemctl kill -s KILL sessiond")
 	root(t).await("sessiond status")
 	bob.fails(1, "sessiond logs base", "you have no detached run")
@@ -71,7 +71,7 @@ func TestDetachedRunIsItsUsersAndOutlastsLoginAndDaemon(t *testing.T) {
 	alice.run("sessiond run --detach --name long -- sh -c 'echo up; sleep 1h' && sessiond book")
 	alice.await("sessiond logs long | grep up")
 	alice.fails(125, "sessiond run --detach --name long true", "has not ended")
-	bob.fails(1, "sessiond release 3", "is alice's")
+	bob.fails(1, "sessiond release 3", "belongs to alice")
 	alice.run("sessiond release long 4")
 	alice.fails(143, "sessiond wait long")
 	wantText(t, alice.run("sessiond logs long"), "it was released")
@@ -95,7 +95,7 @@ func TestSweepFromTheManualAndThroughAReboot(t *testing.T) {
 	alice.run(`sessiond book --gpus 2 && for i in 1 2 3 4; do echo "echo $i >>starts; test $i -gt 2 || sleep 1h"; done |
 		sessiond run --detach --name long --each -`)
 	alice.await("test $(wc -l <starts) = 2")
-	wantText(t, alice.run("sessiond bookings"), "sweep, queued (1)", "0 of 4 done, 0 failed, 2 running")
+	wantText(t, alice.run("sessiond bookings"), "sweep, queued (no. 1)", "0 of 4 done, 0 failed, 2 running")
 	if err := machine(t).Reboot(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -117,12 +117,12 @@ func TestGuestsOpenABookingsGPUsUntilItIsUnshared(t *testing.T) {
 	bob.opens(gpuNodes(0, 1))
 	carol.opens(noNodes)
 	for _, command := range []string{"release 1", "extend 1 --by 1h", "share carol --booking 1"} {
-		bob.fails(1, "sessiond "+command, "is alice's")
+		bob.fails(1, "sessiond "+command, "belongs to alice")
 	}
 	alice.run("sessiond share carol && sessiond unshare bob")
 	bob.opens(noNodes)
 	carol.opens(gpuNodes(0, 1))
-	wantText(t, login(t, "carol").screen("sessiond why"), "this login has GPUs 0,1", "has booking 1")
+	wantText(t, login(t, "carol").screen("sessiond why"), "this login has GPUs 0,1", "you have booking 1 (shared by alice)")
 	wantOpened(t, carol.run("sessiond run --gpu-ids 1 try-open"), gpuNodes(1))
 	t.Run("without the daemon", func(t *testing.T) {
 		setModuleOptions(t, "timeout=2s")
@@ -143,10 +143,10 @@ func TestBookingWithoutLoadIsGivenBack(t *testing.T) {
 	terminal := alice.terminal()
 	root(t).run("sessiond book --user carol --gpu-ids 2 && sessiond book --user bob --gpu-ids 1")
 	id := alice.book("--gpu-ids 0").ID
-	terminal.prints("are not computing", "was given back")
+	terminal.prints("are not computing", "was released")
 	alice.comesToOpen(noNodes)
 	explanation := decode[api.Explanation](t, alice.run("sessiond why --json"))
-	wantText(t, fmt.Sprint(explanation.Puzzles), fmt.Sprintf("idle Booking %d was given back", id), "did not compute")
+	wantText(t, fmt.Sprint(explanation.Puzzles), fmt.Sprintf("idle Booking %d was given back", id), "not computing")
 	wantText(t, alice.run("sessiond report --csv")+"\n", "bob,1,0.00,0.00\n", "carol,1,0.00,\n")
 	wantEqual(t, "bookings", len(decode[api.Bookings](t, alice.run("sessiond bookings --json")).Bookings), 2)
 }

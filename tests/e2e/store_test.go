@@ -79,9 +79,9 @@ func TestDamagedStoreIsKeptAndReported(t *testing.T) {
 	training := alice.hold("", 0)
 	damaged := root(t).run("systemctl stop sessiond; cp %s /root/good; truncate -s 100 %[1]s; systemctl start sessiond; cat %[1]s", calendarFile)
 	alice.opens(noNodes)
-	alice.fails(1, "sessiond book", "the bookings are damaged", calendarFile, "Mend or restore it")
+	alice.fails(1, "sessiond book", "the bookings are damaged", calendarFile, "Fix or restore it")
 	alice.fails(1, "sessiond status", "the bookings are damaged")
-	wantText(t, root(t).run("sessiond reap | xargs -0 | tr -s ' \n' ' '"), "process "+training, "left alone: the bookings cannot be read")
+	wantText(t, root(t).run("sessiond reap | xargs -0 | tr -s ' \n' ' '"), "process "+training, "will not be killed: the bookings cannot be read")
 	wantEqual(t, "the file", root(t).run("cat %s", calendarFile), damaged)
 
 	root(t).run("cp /root/good %s; sessiond policy reload", calendarFile)

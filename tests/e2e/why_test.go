@@ -53,7 +53,7 @@ func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
 		afterSu = j.gpus().Phrase() + "; job; [];"
 	}
 	explained(t, joined.run("sudo su - alice -c '%s'", why), afterSu)
-	wantText(t, root(t).run("sessiond why games"), "games's next login", "Rule: scope")
+	wantText(t, root(t).run("sessiond why games"), "games's next login", "Reason: it is not inside a Slurm job")
 	explained(t, root(t).run(why), "GPUs 0,1,2,3; exemption; [];")
 	explained(t, root(t).run("systemd-run --quiet --wait --pipe --uid=bob "+why), "GPUs 0,1,2,3; none; [];")
 	old.fails(1, "sessiond why 1", "only root may ask about another user")
@@ -67,7 +67,8 @@ func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
 // steady replaces what differs from run to run.
 func steady(screen string) string {
 	for _, varies := range [][2]string{
-		{`\w{3} \d{4}-\d\d-\d\d \d\d:\d\d UTC`, "Day YYYY-MM-DD hh:mm UTC"}, {`\w{3} \d\d \d\d:\d\d`, "Mon DD hh:mm"}, {`(?m)^      \d+ `, "      PID "},
+		{`\w{3} \d{4}-\d\d-\d\d \d\d:\d\d UTC`, "Day YYYY-MM-DD hh:mm UTC"},
+		{`(\w{3} |\d{4}-\d\d-)\d\d \d\d:\d\d`, "Mon DD hh:mm"}, {`(?m)^      \d+ `, "      PID "},
 	} {
 		screen = regexp.MustCompile(varies[0]).ReplaceAllString(screen, varies[1])
 	}

@@ -51,13 +51,13 @@ func about(event Event, uid api.UID, id api.BookingID, format string, args ...an
 
 // Started is for a booking that has been handed over.
 func Started(b api.Booking) Notice {
-	return about(EventStarted, b.UID, b.ID, "You have %s until %s (booking %d).", b.GPUs.Phrase(), when.Format(b.End),
-		b.ID)
+	return about(EventStarted, b.UID, b.ID, "Booking %d has started. You have %s until %s.",
+		b.ID, b.GPUs.Phrase(), when.Format(b.End))
 }
 
 // Waiting is for a booking that holders are in the way of.
 func Waiting(b api.Booking) Notice {
-	return about(EventWaiting, b.UID, b.ID, "The time of booking %d has come.\n%s", b.ID,
+	return about(EventWaiting, b.UID, b.ID, "Booking %d should start now, but it has to wait.\n%s", b.ID,
 		strings.Join(FewOf(b.Waits()), "\n"))
 }
 
@@ -65,12 +65,13 @@ func Waiting(b api.Booking) Notice {
 func Ending(b booking.Booking, now time.Time, overrun policy.Overrun, room time.Duration) Notice {
 	advice := "Save your work before then."
 	if room >= time.Minute {
-		advice = fmt.Sprintf("To keep it: sessiond extend %d --by %s", b.ID, when.Duration(room.Truncate(time.Minute)))
+		advice = fmt.Sprintf("To keep the GPUs longer: sessiond extend %d --by %s", b.ID, when.Duration(room.Truncate(time.Minute)))
 	}
 	afterwards := map[policy.Overrun]string{
-		policy.WhenNeeded: "Processes that still hold its GPUs are ended once someone else needs the GPUs.",
-		policy.AlwaysEnd:  "Processes that still hold its GPUs are then ended.",
-		policy.Never:      "Its GPUs cannot be opened after that.",
+		policy.WhenNeeded: "After that, processes that still have its GPUs open will be killed " +
+			"when someone else needs the GPUs.",
+		policy.AlwaysEnd: "Processes that still have its GPUs open will then be killed.",
+		policy.Never:     "After that, new processes cannot open its GPUs.",
 	}
 	return about(EventEnding, b.UID, b.ID,
 		"Booking %d ends in %s, at %s. %s\n%s",
@@ -80,41 +81,44 @@ func Ending(b booking.Booking, now time.Time, overrun policy.Overrun, room time.
 // Idle warns that a booking will be given back.
 func Idle(b booking.Booking, due time.Time) Notice {
 	return about(EventIdle, b.UID, b.ID,
-		"Nothing holds the GPUs of booking %d. Unless something does by %s, they are given back.",
+		"No process is using the GPUs of booking %d. If you do not use them by %s, the booking will be released.",
 		b.ID, when.Format(due))
 }
 
-// LowLoad warns that a booking will be given back for want of load.
+// LowLoad warns that a booking will be given back because its GPUs do not compute.
 func LowLoad(b booking.Booking, percent int, due time.Time) Notice {
 	return about(EventIdle, b.UID, b.ID,
-		"The GPUs of booking %d are not computing. Unless the load of one reaches %d%% by %s, they are given back.",
+		"The GPUs of booking %d are not computing. If none of them reaches %d%% load by %s, "+
+			"the booking will be released.",
 		b.ID, percent, when.Format(due))
 }
 
 // WhyIdle is the reason for an end for idleness, as a clause.
 func WhyIdle(r booking.Record) string {
 	if r.Ending == booking.LowLoad {
-		return "its GPUs were idle: they did not compute for too long (idle_load_release)"
+		return "its GPUs were idle for too long: they were not computing (idle_load_release)"
 	}
-	return "its GPUs were idle: no process had them open for too long (idle_release)"
+	return "its GPUs were idle for too long: no process had them open (idle_release)"
 }
 
 // Cutoff is for an open-ended run that a booking for a set time will end, or no longer will.
 func Cutoff(b booking.Booking) Notice {
 	if b.Cutoff.IsZero() {
-		return about(EventCutoff, b.UID, b.ID, "No booking is in the way of run %d any more.", b.ID)
+		return about(EventCutoff, b.UID, b.ID,
+			"Run %d can keep its GPUs after all: no other booking needs them now.", b.ID)
 	}
 	return about(EventCutoff, b.UID, b.ID,
-		"Run %d loses its GPUs at %s, because of a booking for that time. To see whose: sessiond bookings",
+		"Run %d will lose its GPUs at %s, because they are booked from that time. To see who has them: "+
+			"sessiond bookings",
 		b.ID, when.Format(b.Cutoff))
 }
 
 // Finished is for a detached run or a sweep that is over.
 func Finished(b api.Batch) Notice {
-	how := "has ended well"
+	how := "has succeeded."
 	switch {
 	case b.Sweep && b.Succeeded < b.Runs:
-		how = fmt.Sprintf("has ended: %d of %d runs succeeded. To run the others: sessiond retry %d",
+		how = fmt.Sprintf("has ended: %d of %d runs succeeded. To run the others again: sessiond retry %d",
 			b.Succeeded, b.Runs, b.ID)
 	case b.Sweep:
 		how = fmt.Sprintf("has ended: all %d runs succeeded", b.Runs)
@@ -126,8 +130,8 @@ func Finished(b api.Batch) Notice {
 
 // Invited is for a new guest of a booking.
 func Invited(guest api.UID, b api.Booking) Notice {
-	return about(EventGuest, guest, 0, "%s shares booking %d with you. For its GPUs and its time: sessiond bookings",
-		b.User, b.ID)
+	return about(EventGuest, guest, 0,
+		"%s shares booking %d with you. To see which GPUs, and when: sessiond bookings", b.User, b.ID)
 }
 
 // Uninvited is for a guest who was taken off a booking.
@@ -142,15 +146,16 @@ func Ended(r booking.Record, idleLimit when.Duration) (Notice, bool) {
 	case r.Exit != nil: // they were told when the booking ended
 		return Notice{}, false
 	case r.Ending == booking.LowLoad:
-		how = "Booking %d was given back, since " + WhyIdle(r) + "."
+		how = "Booking %d was released, because " + WhyIdle(r) + "."
 	case r.Ending == booking.Expired && r.Start.IsZero():
-		how = "Booking %d has ended before its GPUs could be handed to you."
+		how = "Booking %d has ended without starting, because its GPUs did not become free in time. " +
+			"To try again: sessiond book"
 	case r.Ending == booking.Expired:
 		how = "Booking %d has ended."
 	case r.Ending == booking.Revoked:
-		how = "Root has released booking %d."
+		how = "The administrator has released booking %d."
 	case r.Ending == booking.Idle:
-		how = "Booking %d was given back, since nothing held its GPUs for " + idleLimit.String() + "."
+		how = "Booking %d was released, because no process had its GPUs open for " + idleLimit.String() + "."
 	default:
 		return Notice{}, false
 	}
@@ -159,7 +164,7 @@ func Ended(r booking.Record, idleLimit when.Duration) (Notice, bool) {
 
 // Taken is for a booking that root has released a part of.
 func Taken(b api.Booking, gpus api.Indexes) Notice {
-	return about(EventEnded, b.UID, b.ID, "Root has taken %s from booking %d.", gpus.Phrase(), b.ID)
+	return about(EventEnded, b.UID, b.ID, "The administrator has taken %s from booking %d.", gpus.Phrase(), b.ID)
 }
 
 // Throttled is for a user whom an exclusive booking holds back.
@@ -169,7 +174,7 @@ func Throttled(uid api.UID, by booking.Booking) Notice {
 
 // Unthrottled is for when that is over.
 func Unthrottled(uid api.UID) Notice {
-	return about(EventShared, uid, 0, "Your processes have the CPUs again.")
+	return about(EventShared, uid, 0, "The exclusive booking is over. Your processes can use all CPUs again.")
 }
 
 // Holding has a line for each of a user's processes that holds a GPU without a claim.
@@ -183,5 +188,6 @@ func FewOf(lines []string) []string {
 	if len(lines) <= most {
 		return lines
 	}
-	return append(lines[:most-1:most-1], fmt.Sprintf("There are %d more; see: sessiond status", len(lines)-most+1))
+	return append(lines[:most-1:most-1], fmt.Sprintf("There are %d more processes; see: sessiond status",
+		len(lines)-most+1))
 }

@@ -20,7 +20,7 @@ func writeForRuns(n Notice) {
 			continue
 		}
 		if err := appendNotice(id, text); err != nil {
-			slog.Warn("a notice cannot reach its run: " + err.Error())
+			slog.Warn("a notice could not be saved for its run's output: " + err.Error())
 		}
 	}
 }

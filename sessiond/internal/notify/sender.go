@@ -50,7 +50,7 @@ func (s *Sender) Send(n Notice, command []string) {
 		select {
 		case s.waiting <- delivery{n, command}:
 		default:
-			slog.Warn(fmt.Sprintf("notify_command is %d notices behind, and misses this one", maxWaiting))
+			slog.Warn(fmt.Sprintf("notify_command does not get this notice: %d are already waiting for it", maxWaiting))
 		}
 	}
 }

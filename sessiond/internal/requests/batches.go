@@ -26,7 +26,8 @@ func (r *Service) Submit(ctx context.Context, c caller.Caller, request api.Submi
 		return api.Receipt{}, err
 	}
 	if !validKey.MatchString(request.Key) || request.Each.Maintenance {
-		return api.Receipt{}, errors.New("a detached run needs a key of 26 capitals and digits, and is no maintenance")
+		return api.Receipt{}, errors.New("a detached run needs a key of 26 capital letters and digits, " +
+			"and cannot be for maintenance")
 	}
 	batch := booking.Batch{Key: request.Key, Sweep: request.Sweep, Runs: request.Runs, Parallel: request.Parallel}
 	request.Each.Run, request.Each.Detach = true, true
@@ -60,7 +61,7 @@ func (r *Service) releaseSeveral(
 ) (api.Receipt, error) {
 	receipt := api.Receipt{Version: api.ReportVersion}
 	if request.ID != 0 || request.GPUs != nil || request.All == (len(request.Names) > 0) {
-		return receipt, errors.New("give names or all; or, to give back only some GPUs, one booking's number")
+		return receipt, errors.New("give either names or --all; to release only some GPUs, give one booking's number")
 	}
 	_, err := r.Engine.Amend(ctx, c.UID, func(calendar *booking.Calendar, g booking.Ground) (err error) {
 		if request.All {

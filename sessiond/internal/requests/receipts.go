@@ -58,14 +58,14 @@ func (r *Service) receipt(s *state.Snapshot, b booking.Booking) api.Receipt {
 		receipt.Notes = modelNotes(s.CardsOf(b.GPUs), b.Want)
 	}
 	for _, v := range s.Holders.Verdicts {
-		note := fmt.Sprintf("%s computes on GPU %d too, and sessiond does not end services.", v.Unit, v.GPU)
+		note := fmt.Sprintf("%s also computes on GPU %d. sessiond does not stop services.", v.Unit, v.GPU)
 		if v.Computes && b.Begun() && v.Card.In(b.GPUs) && !slices.Contains(receipt.Notes, note) {
 			receipt.Notes = append(receipt.Notes, note)
 		}
 	}
 	if b.State == api.Active && slices.Contains(s.Due, b.UID) {
 		receipt.Notes = append(receipt.Notes,
-			`systemd may not have opened the GPUs for you yet; sessiond keeps trying, and "sessiond status" says why.`)
+			"The GPUs may not be open to you yet. sessiond keeps trying. To see why: sessiond status")
 	}
 	return receipt
 }
@@ -111,14 +111,14 @@ func (r *Service) disturbances(s *state.Snapshot, b booking.Booking) string {
 	}
 	users := "exempt users"
 	if slices.Sort(names); names != nil {
-		users += " (here now: " + strings.Join(names, ", ") + ")"
+		users += " (logged in now: " + strings.Join(names, ", ") + ")"
 	}
 	containers := "root's containers"
 	if running := process.CountContainers(); running > 0 {
 		containers += fmt.Sprintf(" (running now: %d)", running)
 	}
-	return fmt.Sprintf("What can still disturb you: root and its services, %s, %s, and other users' %d%% of the CPUs.",
-		users, containers, s.Policy.Booking.ExclusiveCPUPercent)
+	return fmt.Sprintf("These can still disturb your measurements: root and its services, %s, and %s. "+
+		"Other users share %d%% of the CPUs.", users, containers, s.Policy.Booking.ExclusiveCPUPercent)
 }
 
 // actor names a caller who has changed a booking. Only its own user and root can.

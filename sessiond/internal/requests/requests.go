@@ -108,9 +108,9 @@ func newBooking(
 	}
 	switch {
 	case c.UID != 0 && (request.User != "" || request.Maintenance):
-		return b, errors.New("only root may book for others or for maintenance; use sudo")
+		return b, errors.New("only root may book for other users or for maintenance; use sudo")
 	case request.User != "" && (request.Maintenance || request.Run):
-		return b, errors.New("a booking for another user can be neither a run nor maintenance")
+		return b, errors.New("--user cannot be used with --maintenance, or for a run")
 	case request.User != "":
 		if b.UID, err = api.LookUpUser(ctx, request.User); err != nil {
 			return b, err
@@ -148,14 +148,14 @@ func want(s *state.State, request api.BookRequest, limits booking.Limits) (booki
 	case err != nil:
 		return want, err
 	case request.Exclusive && len(cards) > 0 || request.Count != 0 && (request.Exclusive || len(cards) > 0):
-		return want, errors.New("give only one of a count, a list of GPUs and exclusive")
+		return want, errors.New("give only one of --gpus, --gpu-ids and --exclusive")
 	case request.Needs != api.Needs{} && (request.Exclusive || len(cards) > 0):
 		return want, errors.New("--model and --memory let sessiond choose the GPUs, " +
 			"so they cannot be used with --gpu-ids or --exclusive")
 	case want.Length != 0 && !want.Until.IsZero():
-		return want, errors.New("give a length or an end, and not both")
+		return want, errors.New("give either --for or --until, not both")
 	case unmanaged >= 0:
-		return want, fmt.Errorf("GPU %d is open to all, and needs no booking", cards[unmanaged].Index)
+		return want, fmt.Errorf("GPU %d is open to all users, so it needs no booking", cards[unmanaged].Index)
 	case request.Exclusive:
 		cards = s.Bookable()
 	}
@@ -181,7 +181,7 @@ func (r *Service) Extend(ctx context.Context, c caller.Caller, request api.Exten
 		return api.Receipt{}, err
 	}
 	if (request.Seconds == 0) == request.Until.IsZero() {
-		return api.Receipt{}, errors.New("give either how much longer, or a new end")
+		return api.Receipt{}, errors.New("give either --by or --until")
 	}
 	limits, err := s.Policy.Booking.LimitsOf(ctx, c.UID)
 	if err != nil {
@@ -251,7 +251,8 @@ func (r *Service) Release(ctx context.Context, c caller.Caller, request api.Rele
 	for _, v := range s.Holders.Verdicts {
 		if v.UID == b.UID && v.Standing == api.Overrun && slices.Contains(receipt.Released, v.GPU) {
 			receipt.Notes = append(receipt.Notes,
-				fmt.Sprintf("%s still holds GPU %d, so nobody else can have it; %s.", v.Phrase(), v.GPU, v.Fate()))
+				fmt.Sprintf("GPU %d is not free for others yet, because %s is still using it; %s.",
+					v.GPU, v.Phrase(), v.Fate()))
 		}
 	}
 	receipt.Notes = notify.FewOf(receipt.Notes)

@@ -48,7 +48,7 @@ func ReadSweep(file io.Reader) (commands []string, _ error) {
 	}
 	switch {
 	case commands == nil:
-		return nil, errors.New("it has no command; write one on each line")
+		return nil, errors.New("it has no commands; write one command on each line")
 	case len(commands) > api.MaxSweep:
 		return nil, fmt.Errorf("it has %d commands, and the limit is %d; split it", len(commands), api.MaxSweep)
 	}

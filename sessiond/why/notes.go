@@ -17,20 +17,23 @@ const (
 	jobVariable    = "SLURM_JOB_ID"
 )
 
-// puzzles returns what may be why a GPU is not where the user expects it.
-func (f Facts) puzzles() []api.Puzzle {
-	puzzles := []api.Puzzle{}
+// NotYet is the kind of the note about a booking that has not started.
+const NotYet = "not-yet"
+
+// notes returns the possible reasons why the user does not find the GPUs that they expect.
+func (f Facts) notes() []api.Puzzle {
+	notes := []api.Puzzle{}
 	add := func(kind, text string) {
 		if text != "" {
-			puzzles = append(puzzles, api.Puzzle{Kind: kind, Text: text})
+			notes = append(notes, api.Puzzle{Kind: kind, Text: text})
 		}
 	}
 	if f.ProbeErr != nil {
-		add("unproven", "Only the rule is known, since "+f.ProbeErr.Error())
+		add("unproven", "The kernel could not be asked: "+f.ProbeErr.Error())
 	}
 	add("idle", f.Idled)
 	for _, b := range f.Bookings {
-		add("not-yet", notYet(b))
+		add(NotYet, notYet(b))
 	}
 	for _, id := range slices.Sorted(maps.Keys(f.Obstacles)) {
 		if text := f.Obstacles[id]; !f.Exempt && (f.AboutUser || !f.inJob() || f.Subject.Job != id) {
@@ -40,19 +43,20 @@ func (f Facts) puzzles() []api.Puzzle {
 	if f.AboutUser {
 		for _, job := range f.Jobs {
 			if f.Obstacles[job.ID] == "" {
-				add("job", fmt.Sprintf("Job %d is %s, with %s for the logins that have joined it.",
+				add("job", fmt.Sprintf("Job %d is %s. Logins that have joined it have %s.",
 					job.ID, job.State, job.GPUs.Phrase()))
 			}
 		}
-		return puzzles
+		return notes
 	}
 	add(f.outsideJob())
 	add("sudo", f.otherUser())
 	add("environment", f.staleVariable())
 	if f.Holds != nil {
-		add("holds", "It has "+strings.Join(f.Holds, ", ")+" open. The filter acts only when a GPU is opened.")
+		add("holds", "It has "+strings.Join(f.Holds, ", ")+" open now. "+
+			"A process keeps a GPU that it has opened, even after it loses the right to open it.")
 	}
-	return puzzles
+	return notes
 }
 
 func notYet(b api.Booking) string {
@@ -62,8 +66,7 @@ func notYet(b api.Booking) string {
 	case api.Scheduled:
 		return fmt.Sprintf("Booking %d starts at %s.", b.ID, when.Format(b.Start))
 	case api.Pending:
-		waits := b.Waits()
-		return strings.Join(append([]string{fmt.Sprintf("Booking %d has not been handed over.", b.ID)}, waits[:min(1, len(waits))]...), " ")
+		return b.Waits()[0]
 	default:
 		return ""
 	}
@@ -104,7 +107,8 @@ func (f Facts) outsideJob() (kind, text string) {
 		return "", ""
 	}
 	if mover, moved := s.leftJob(); moved {
-		return "sudo", fmt.Sprintf("%s opened a new session, which took it out of its job. Leave that shell, or use plain \"sudo COMMAND\", which stays.", mover.Name)
+		return "sudo", fmt.Sprintf("%s opened a new session, and that session is outside the job. Exit that shell, "+
+			`or use plain "sudo COMMAND", which stays in the job.`, mover.Name)
 	}
 	if !hasJob {
 		return "", ""
@@ -114,15 +118,19 @@ func (f Facts) outsideJob() (kind, text string) {
 	server, multiplexed := s.ancestor("tmux", "screen", "SCREEN")
 	switch _, allocated := s.ancestor("salloc"); {
 	case allocated:
-		return "salloc", "salloc runs its shell in your login, outside " + has + ". Start programs with srun, or attach."
+		return "salloc", "salloc runs its shell in your login, outside " + has +
+			`. Start your programs with srun, or run "sessiond attach".`
 	case multiplexed:
-		return "multiplexer", fmt.Sprintf("Its %s (process %d) was started outside %s. Its panes stay outside, whichever login attaches.", server.Name, server.PID, has)
+		return "multiplexer", fmt.Sprintf("It runs under %s (process %d), which was started outside %s. "+
+			"All of that server's panes stay outside the job, even from a new login.", server.Name, server.PID, has)
 	case first.Started.After(job.Started):
-		return "not-joined", "Its login did not join " + has + `. "sessiond job list" says where the next one goes.`
+		return "not-joined", "Its login did not join " + has +
+			`. "sessiond job list" shows which job the next login will join.`
 	case shell.Started.After(job.Started) && first.PID != shell.PID:
-		return "shared-connection", fmt.Sprintf("Its SSH connection is older than %s. ControlMaster, or an editor, keeps using that one; for a new one: ssh -S none", has)
+		return "shared-connection", "Its SSH connection was opened before the start of " + has +
+			". ControlMaster or an editor keeps using that connection. To open a new one: ssh -S none HOST"
 	}
-	return "older-shell", "Its login is older than " + has + "."
+	return "older-shell", "Its login began before the start of " + has + ", so it is outside that job."
 }
 
 // leftJob returns the sudo or su that stands between the subject and a job.
@@ -142,7 +150,8 @@ func (f Facts) otherUser() string {
 	if _, moved := f.Subject.leftJob(); moved || f.Subject.UID == f.UID || !f.inSlice() || f.Exempt {
 		return ""
 	}
-	return fmt.Sprintf("It runs as user %d, but in %s's login: sudo and su change the user, and keep the filter. Log in as that user, or have %[2]s exempted.", f.Subject.UID, f.User)
+	return fmt.Sprintf("It runs as user %d, but inside %s's login. sudo and su change the user, but not the GPUs. "+
+		"Log in as that user, or ask the administrator to make %[2]s exempt.", f.Subject.UID, f.User)
 }
 
 // staleVariable says how CUDA_VISIBLE_DEVICES hides what the kernel allows. CUDA stops at the first entry that it cannot use.
@@ -166,5 +175,6 @@ func (f Facts) staleVariable() string {
 	if usable >= len(f.Open) {
 		return ""
 	}
-	return fmt.Sprintf("%s=%.60s lets CUDA see %d of its %d GPUs, which CUDA numbers from 0. To see them all: unset %[1]s", visibleDevices, api.Text(value), usable, len(f.Open))
+	return fmt.Sprintf("%s=%.60s hides %d of these GPUs from CUDA, which numbers them from 0. "+
+		"To use them all: unset %[1]s", visibleDevices, api.Text(value), len(f.Open)-usable)
 }
