@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -37,18 +38,63 @@ func blocks(page, language string) (texts []string) {
 	return texts
 }
 
-func TestManualsCommandsAreAccepted(t *testing.T) {
-	command := regexp.MustCompile("(?m)(?:^|`)(?:\\$ )?(?:sudo )?sessiond ([^`#>\n]+)")
-	word := regexp.MustCompile(`"[^"]*"|\S+`)
+// arguments splits the rest of a command as a shell would, up to a comment, a redirection or the next command.
+func arguments(rest string) (args []string) {
+	for _, word := range regexp.MustCompile(`(?:"[^"]*"|'[^']*'|[^\s;|&)])+|\S`).FindAllString(rest, -1) {
+		if strings.ContainsAny(word[:1], "#;|&<>)") || strings.HasPrefix(word, "2>") {
+			break
+		}
+		args = append(args, strings.NewReplacer(`"`, "", "'", "").Replace(word))
+	}
+	return args
+}
+
+// The end-to-end tests run these too, unless a block says why it cannot be run.
+func TestManualsExamplesPassEveryCheckOfUsage(t *testing.T) {
+	call := regexp.MustCompile(`(?m)(?:^\$? *|[;|&(] *)(?:sudo )?sessiond\b`)
+	var disarm func(*cobra.Command)
+	disarm = func(cmd *cobra.Command) {
+		if !cmd.HasSubCommands() || !cmd.HasParent() { // a group's own RunE is the error for a missing subcommand
+			cmd.RunE = func(*cobra.Command, []string) error { return nil }
+		}
+		for _, sub := range cmd.Commands() {
+			disarm(sub)
+		}
+	}
+	checked := 0
 	for path, page := range manual(t) {
-		for _, found := range command.FindAllStringSubmatch(page, -1) {
-			if strings.Contains(found[1], "[") { // a synopsis
+		script := strings.ReplaceAll(strings.Join(blocks(page, "(?:sh|bash|console)"), ""), "\\\n", "")
+		for _, found := range call.FindAllStringIndex(script, -1) {
+			rest, _, _ := strings.Cut(script[found[1]:], "\n")
+			if strings.HasPrefix(rest, ":") { // an error message
+				continue
+			}
+			root := rootCommand()
+			disarm(root)
+			root.SetOut(io.Discard)
+			root.SetArgs(joinTimes(root, append([]string{}, arguments(rest)...)))
+			if err := root.Execute(); err != nil {
+				t.Errorf("%s: sessiond%s: %v", path, rest, err)
+			}
+			checked++
+		}
+	}
+	if checked == 0 {
+		t.Error("no example was found")
+	}
+}
+
+func TestManualsTextNamesOnlyRealCommandsAndFlags(t *testing.T) {
+	for path, page := range manual(t) {
+		for _, found := range regexp.MustCompile("`(?:sudo )?sessiond ([^`]+)`").FindAllStringSubmatch(page, -1) {
+			if strings.Contains(found[1], " [") { // a synopsis
 				continue
 			}
 			root := rootCommand()
 			root.InitDefaultCompletionCmd()
-			cmd, args, err := root.Find(joinTimes(root, word.FindAllString(found[1], -1)))
+			cmd, args, err := root.Find(joinTimes(root, arguments(found[1])))
 			if err == nil {
+				cmd.InitDefaultHelpFlag()
 				err = cmd.ParseFlags(args)
 			}
 			if err != nil {
