@@ -32,18 +32,34 @@ type pastBooking struct {
 	Batch    api.BookingID  `json:"batch,omitempty"`
 	Index    int            `json:"index,omitempty"`
 	Exit     *int           `json:"exit_status,omitempty"`
+	// Profiles has that of each MIG instance or partition by its index, which may since have gone to another.
+	Profiles map[int]string `json:"profiles,omitempty"`
 }
 
 func pastBookingOf(r booking.Record) pastBooking {
 	var gpus api.Indexes
+	profiles := map[int]string{}
 	for _, use := range r.GPUs {
-		gpus = append(gpus, use.Index)
+		if gpus = append(gpus, use.Index); use.IsPart() {
+			profiles[use.Index] = use.Part.Profile
+		}
 	}
 	slices.Sort(gpus)
 	return pastBooking{
 		r.ID, r.Whose(), gpus, r.Start, r.End, r.GPUHours(r.Start, r.End), r.Ending, r.Note,
-		r.Name, r.Batch, r.Index, r.Exit,
+		r.Name, r.Batch, r.Index, r.Exit, profiles,
 	}
+}
+
+// gpuCell is "0,5 (1g.10gb)".
+func (b pastBooking) gpuCell() string {
+	names := make([]string, len(b.GPUs))
+	for i, index := range b.GPUs {
+		if names[i] = fmt.Sprint(index); b.Profiles[index] != "" {
+			names[i] += " (" + api.Text(b.Profiles[index]).String() + ")"
+		}
+	}
+	return strings.Join(names, ",")
 }
 
 // run is the name and the exit status of a run, as cells. A command of a sweep is "lr[3]".
@@ -120,9 +136,9 @@ func (h history) printTable(out io.Writer, read ledger) error {
 		format = timestamp
 	}
 	warnings, err := h.each(read, func(b pastBooking) {
-		gpus := b.GPUs.String()
+		gpus := b.gpuCell()
 		if h.asCSV {
-			gpus = strings.ReplaceAll(gpus, ",", " ") // a spreadsheet would take 0,1 for a number
+			gpus = strings.ReplaceAll(b.GPUs.String(), ",", " ") // a spreadsheet would take 0,1 for a number
 		}
 		name, exit := b.run()
 		rows.add(b.ID.String(), b.User, gpus, format(b.Start), format(b.End), hours(b.GPUHours), string(b.Ending),

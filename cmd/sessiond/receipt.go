@@ -112,6 +112,9 @@ func printReceipt(out io.Writer, r receipt) {
 			fmt.Fprintf(out, "%s\nYou will get a message when the booking starts.\n", progress(b))
 		}
 	}
+	if b := r.Booking; b.Missing != nil && b.State != api.Pending { // progress has said it
+		fmt.Fprintln(out, b.MissingNote())
+	}
 	if r.Booking.Guests != nil {
 		fmt.Fprintf(out, "It is shared with %s.\n", strings.Join(r.Booking.Guests, ", "))
 	}

@@ -38,3 +38,25 @@ func TestWhySaysWhatABookingIsWaitingFor(t *testing.T) {
 		}
 	}
 }
+
+func TestWhyOnAMachineWithASplitCard(t *testing.T) {
+	instance := api.GPU{Index: 2, UUID: "MIG-aa", Managed: true, Part: api.Part{Name: "gi1/ci0", CardUUID: "GPU-00"}}
+	facts := why.Facts{
+		Mode: policy.ModeBooking, GPUs: []api.GPU{{Index: 1, UUID: "GPU-11", Managed: true}, instance},
+		Open: api.Indexes{2}, Subject: &why.Subject{},
+	}
+	for value, hides := range map[string]bool{"0": false, "MIG-aa": false, "GPU-00": false, "MIG-bb": true, "2": true} {
+		facts.Subject.Env = map[string]string{"CUDA_VISIBLE_DEVICES": value}
+		if e := why.Explain(facts); (len(e.Puzzles) > 0) != hides || e.Command != "" {
+			t.Errorf("%s: got %+v", value, e)
+		}
+	}
+
+	facts.Subject, facts.AboutUser, facts.Open = nil, true, api.Indexes{}
+	facts.Bookings = []api.Booking{{ID: 7, State: api.Active, Missing: []string{"the card at 0000:3b:00.0"}}}
+	var screen strings.Builder
+	printExplanation(&screen, why.Explain(facts))
+	if !strings.Contains(screen.String(), "Booking 7 is for the card at 0000:3b:00.0, which sessiond cannot find") {
+		t.Errorf("got:\n%s", &screen)
+	}
+}

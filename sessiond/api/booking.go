@@ -108,6 +108,7 @@ type Booking struct {
 	Nested   bool      `json:"nested,omitempty"`   // it is a run on the GPUs of another booking
 	Batch    BookingID `json:"batch,omitempty"`    // it is a detached run
 	Index    int       `json:"index,omitempty"`    // in a sweep, from 1
+	Missing  []string  `json:"missing,omitempty"`  // describes each of its GPUs that the machine does not have now
 	Needs              // as it was asked for
 }
 
@@ -148,6 +149,15 @@ type Bookings struct {
 	Models   []Model   `json:"models,omitempty"` // that can be booked
 }
 
+// MissingNote tells the user of the booking's Missing GPUs. It is empty if there are none.
+func (b Booking) MissingNote() string {
+	if b.Missing == nil {
+		return ""
+	}
+	return fmt.Sprintf("Booking %d is for %s, which sessiond cannot find now. The booking is kept in case that "+
+		"changes. To give it up: sessiond release %[1]d", b.ID, strings.Join(b.Missing, " and "))
+}
+
 // Waits says what a pending booking is waiting for, with a sentence for each process that is in its way.
 func (b Booking) Waits() (lines []string) {
 	told := map[int]bool{}
@@ -157,6 +167,9 @@ func (b Booking) Waits() (lines []string) {
 				b.ID, holder.GPU, holder.Phrase(), strings.TrimPrefix(holder.Fate(), "it ")))
 		}
 		told[holder.PID] = true
+	}
+	if lines == nil && b.State == Pending && b.Missing != nil {
+		return []string{b.MissingNote()}
 	}
 	if lines == nil && b.State == Pending {
 		return []string{fmt.Sprintf("Booking %d is waiting until sessiond has checked that its GPUs are free. "+

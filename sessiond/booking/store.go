@@ -19,7 +19,8 @@ const FormatVersion = 1
 const (
 	formatTurns  = 2 // detached runs, guests, nested runs and turns in the queue
 	formatNeeds  = 3 // the model and the memory of a request whose GPUs can still change
-	latestFormat = formatNeeds
+	formatParts  = 4 // MIG instances and partitions, which an earlier release would take for their whole cards
+	latestFormat = formatParts
 )
 
 // format is the oldest that holds the calendar, so that an earlier release can read it for as long as possible.
@@ -27,6 +28,10 @@ func (c Calendar) format() int {
 	hasNeeds := func(b Booking) bool { return b.Want.Needs != api.Needs{} && b.State != api.Active }
 	hasTurns := func(b Booking) bool { return b.Guests != nil || b.Nested || b.Estimate || b.Turn != 0 }
 	switch {
+	case slices.ContainsFunc(c.Bookings, Booking.namesPart),
+		slices.ContainsFunc(c.Batches, func(b Batch) bool { return b.Template.namesPart() }),
+		slices.ContainsFunc(c.Leftovers, func(l Leftover) bool { return l.GPU.IsPart() }):
+		return formatParts
 	case slices.ContainsFunc(c.Bookings, hasNeeds),
 		slices.ContainsFunc(c.Batches, func(b Batch) bool { return hasNeeds(b.Template) }):
 		return formatNeeds
@@ -34,6 +39,11 @@ func (c Calendar) format() int {
 		return formatTurns
 	}
 	return FormatVersion
+}
+
+func (b Booking) namesPart() bool {
+	return slices.ContainsFunc(b.GPUs, GPU.IsPart) || slices.ContainsFunc(b.Want.Named, GPU.IsPart) ||
+		slices.ContainsFunc(b.Returned, Use.IsPart)
 }
 
 // Store is a directory with two files. The calendar's is small, and replaced whole. The history is only

@@ -97,3 +97,18 @@ func TestHistoryOutlastsCrashes(t *testing.T) {
 		t.Errorf("a new calendar beside the history: got %+v, %v", c, err)
 	}
 }
+
+func TestPartOfACardIsStoredInAFormatThatEarlierReleasesRefuse(t *testing.T) {
+	part := GPU{Bus: "0000:3b:00.0", Part: Part{Name: "gi1/ci0", Profile: "1g.10gb"}}
+	for where, c := range map[string]Calendar{
+		"booked":     {Bookings: []Booking{{GPUs: []GPU{part}}}},
+		"queued for": {Bookings: []Booking{{Want: Want{Named: []GPU{part}}}}},
+		"given back": {Bookings: []Booking{{Returned: []Use{{GPU: part}}}}},
+		"in a sweep": {Batches: []Batch{{Template: Booking{Want: Want{Named: []GPU{part}}}}}},
+		"left over":  {Leftovers: []Leftover{{GPU: part}}},
+	} {
+		if got := c.format(); got != 4 {
+			t.Errorf("%s: format %d", where, got)
+		}
+	}
+}

@@ -33,7 +33,11 @@ func (f Facts) notes() []api.Puzzle {
 	}
 	add("idle", f.Idled)
 	for _, b := range f.Bookings {
-		add(NotYet, notYet(b))
+		if b.Missing != nil {
+			add("missing", b.MissingNote())
+		} else {
+			add(NotYet, notYet(b))
+		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(f.Obstacles)) {
 		if text := f.Obstacles[id]; !f.Exempt && (f.AboutUser || !f.inJob() || f.Subject.Job != id) {
@@ -154,6 +158,19 @@ func (f Facts) otherUser() string {
 		"Log in as that user, or ask the administrator to make %[2]s exempt.", f.Subject.UID, f.User)
 }
 
+// mayName reports whether an entry of CUDA_VISIBLE_DEVICES can be a GPU's UUID, or the start of it.
+func mayName(entry string, gpu api.GPU) bool {
+	switch {
+	case strings.HasPrefix(entry, "MIG-GPU-"): // an older form, which has the card's UUID
+		return gpu.IsPart()
+	case strings.HasPrefix(entry, "GPU-") && gpu.IsPart():
+		return gpu.Part.CardUUID == "" || strings.HasPrefix(gpu.Part.CardUUID, entry)
+	case strings.HasPrefix(entry, "GPU-"), strings.HasPrefix(entry, "MIG-") && gpu.IsPart():
+		return gpu.UUID == "" || strings.HasPrefix(gpu.UUID, entry)
+	}
+	return false
+}
+
 // staleVariable says how CUDA_VISIBLE_DEVICES hides what the kernel allows. CUDA stops at the first entry that it cannot use.
 func (f Facts) staleVariable() string {
 	value, set := f.Subject.Env[visibleDevices]
@@ -164,10 +181,8 @@ func (f Facts) staleVariable() string {
 	for entry := range strings.SplitSeq(value, ",") {
 		entry = strings.TrimSpace(entry)
 		index, err := strconv.Atoi(entry)
-		byUUID := strings.HasPrefix(entry, "GPU-") && slices.ContainsFunc(f.Open, func(open int) bool {
-			return f.GPUs[open].UUID == "" || strings.HasPrefix(f.GPUs[open].UUID, entry)
-		})
-		if (err != nil || index < 0 || index >= len(f.Open)) && !byUUID && !strings.HasPrefix(entry, "MIG-") {
+		byUUID := slices.ContainsFunc(f.Open, func(open int) bool { return mayName(entry, f.gpu(open)) })
+		if (err != nil || index < 0 || index >= len(f.Open)) && !byUUID {
 			break
 		}
 		usable++

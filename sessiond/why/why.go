@@ -56,7 +56,7 @@ func Explain(f Facts) api.Explanation {
 	}
 	var expected api.Indexes
 	e.Rule, e.Reason, expected = f.rule()
-	managed := slices.DeleteFunc(slices.Clone(f.Open), func(index int) bool { return !f.GPUs[index].Managed })
+	managed := slices.DeleteFunc(slices.Clone(f.Open), func(index int) bool { return !f.gpu(index).Managed })
 	if f.Open != nil && expected != nil && !slices.Equal(managed, expected) {
 		e.Puzzles = append(e.Puzzles, api.Puzzle{Kind: "mismatch", Text: fmt.Sprintf(
 			"By sessiond's rules it should have %s. The cause may be a device list on another systemd unit, or on a "+
@@ -199,6 +199,14 @@ func (f Facts) outsideRule() (api.Rule, string, api.Indexes) {
 	}
 	return api.RuleNone, fmt.Sprintf("it runs in %s, outside every user's slice, so sessiond does not limit it",
 		api.Text(f.Subject.Place.Unit)), nil
+}
+
+// gpu finds a GPU by its index, which is not its place in GPUs: a card that is split leaves a gap.
+func (f Facts) gpu(index int) api.GPU {
+	if i := slices.IndexFunc(f.GPUs, func(gpu api.GPU) bool { return gpu.Index == index }); i >= 0 {
+		return f.GPUs[i]
+	}
+	return api.GPU{}
 }
 
 func (f Facts) managed() api.Indexes {

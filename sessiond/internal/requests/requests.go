@@ -164,6 +164,10 @@ func want(s *state.State, request api.BookRequest, limits booking.Limits) (booki
 			return want, fmt.Errorf("GPU %d is assigned to %s, and cannot be booked; choose another",
 				card.Index, units[0])
 		}
+		unusable := card.Unidentified() || card.NoInstances && !request.Maintenance
+		if why := s.Unavailable(card); unusable && why != "" {
+			return want, fmt.Errorf("GPU %d cannot be booked now: %s", card.Index, why)
+		}
 	}
 	if len(cards) > 0 {
 		want.Named, want.Count = state.NamesOf(cards), len(cards)

@@ -26,6 +26,9 @@ func (s *State) DescribeAll(bookings []booking.Booking) []api.Booking {
 		for _, guest := range b.Guests {
 			d.Guests = append(d.Guests, guest.User)
 		}
+		for _, missing := range s.Missing(b.GPUs) {
+			d.Missing = append(d.Missing, missing.Phrase())
+		}
 		if b.State == api.Queued {
 			d.Position = positions()[b.ID]
 		}
