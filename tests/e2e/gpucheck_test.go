@@ -13,13 +13,8 @@ var standInCUDA string
 func installStandInCUDA(t *testing.T) {
 	t.Helper()
 	writeFile(t, "/root/libcuda.c", standInCUDA)
-	writeFile(t, "/usr/local/bin/nvidia-smi", `#!/bin/sh
-case $1 in
-*index*) gpucheck open | awk '{ print NR - 1 ", " $0 ", Stand-in GPU" }' ;;
-*=uuid) gpucheck open ;;
-esac
-`)
-	root(t).run(`cd /usr/local && chmod +x bin/nvidia-smi &&
+	installStandInSMI(t)
+	root(t).run(`cd /usr/local &&
 		gcc -shared -fPIC -Wl,-soname,libcuda.so.1 -o lib/libcuda.so.1 /root/libcuda.c && ldconfig`)
 }
 
@@ -31,9 +26,12 @@ func TestGPUCheckPassesStandInsAndFailsOnesThatLie(t *testing.T) {
 	}
 	installTool(t, "gpucheck")
 	installStandInCUDA(t)
-	const check = "gpucheck"
-	wantEqual(t, "checks passed", strings.Count(root(t).run(check), "pass "), 8)
+	wantEqual(t, "checks passed", strings.Count(root(t).run("gpucheck"), "pass "), 9)
+	makeInstances(t)
+	wantText(t, root(t).run("gpucheck"), "pass  with a card granted, CUDA", "pass  with a MIG instance granted, CUDA",
+		"a process that uses one GPU of 6 holds GPU 4")
 
-	root(t).run("sed -i '1a echo GPU-of-another' /usr/local/bin/nvidia-smi")
-	root(t).fails(1, check, "FAIL  the inventory", "FAIL  with 0 granted, nvidia-smi", "FAIL  with 1 granted, nvidia-smi", "pass  with 1 granted, CUDA")
+	root(t).run("sed -i '1a echo \"GPU 9: Other (UUID: GPU-of-another)\"' /usr/local/bin/nvidia-smi")
+	root(t).fails(1, "gpucheck", "FAIL  the inventory", "FAIL  with nothing granted, nvidia-smi",
+		"FAIL  with a MIG instance granted, nvidia-smi", "pass  with a card granted, CUDA")
 }

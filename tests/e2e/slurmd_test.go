@@ -257,19 +257,19 @@ func TestAutoDetect(t *testing.T) {
 		j := submit(t, "alice", "--gres=gpu:1")
 		login(t, "alice").isIn(job{j.id, nodes(0, 3)})
 	})
-	t.Run("with as many MIG instances as there are cards", func(t *testing.T) {
-		if !machine(t).Native {
-			t.Skip("only a box can add to /proc/driver")
+	t.Run("with MIG instances that Gres= does not count", func(t *testing.T) {
+		splitCard(t)
+		found := []string{"/dev/nvidia0", "/dev/nvidia1"}
+		for gi := 1; gi <= 3; gi++ {
+			found = append(found, node(0)+","+strings.Join(capsOf(gi), ","))
 		}
-		root(t).run(`for i in 1 2 3 4; do mknod /dev/cap$i c 240 $i
-			mkdir -p /proc/driver/nvidia/capabilities/gpu0/mig/gi$i/ci0; done`)
-		detect(t, "gpu:4", "/dev/nvidia0,/dev/cap{1,2,3,4} /dev/nvidia1 /dev/nvidia2 /dev/nvidia3")
-		wantText(t, gresFindings(t), "status 1", "only 4 of its 7 GPUs")
+		detect(t, "gpu:4", append(found, "/dev/nvidia3")...)
+		wantText(t, gresFindings(t), "status 1", "only 4 of its 6 GPUs")
 		j := submit(t, "alice", "--gres=gpu:1")
-		if !slices.Equal(j.nodes, allNodes) {
+		if !slices.Contains(j.nodes, capsOf(3)[1]) {
 			t.Fatalf("the job itself opens only %q", j.nodes)
 		}
-		wantKeptOut(t, j, "only 4 of its 7 GPUs")
+		wantKeptOut(t, j, "only 4 of its 6 GPUs")
 	})
 }
 

@@ -16,7 +16,8 @@ static int list(unsigned char uuids[MOST][16], int hold)
 		return NO_LIBRARY;
 	int (*init)(unsigned) = dlsym(cuda, "cuInit");
 	int (*get)(int *, int) = dlsym(cuda, "cuDeviceGet");
-	int (*uuid)(void *, int) = dlsym(cuda, "cuDeviceGetUuid");
+	// For a MIG instance, the first version gives its card's.
+	int (*uuid)(void *, int) = dlsym(cuda, "cuDeviceGetUuid_v2") ?: dlsym(cuda, "cuDeviceGetUuid");
 	int (*retain)(void **, int) = dlsym(cuda, "cuDevicePrimaryCtxRetain");
 	if (init(0) == 0)
 		while (count < MOST && get(&device, count) == 0 && uuid(uuids[count], device) == 0)
