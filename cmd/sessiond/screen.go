@@ -40,8 +40,9 @@ func (p palette) paint(c colour, text string) string {
 
 // fit pads or cuts text to a width. It counts bytes, of which no character has fewer than columns.
 func fit(text string, width int) string {
+	const cut = "..."
 	if len(text) > width {
-		text = strings.ToValidUTF8(text[:width-1], "") + "~"
+		text = strings.ToValidUTF8(text[:max(0, width-len(cut))], "") + cut[:min(width, len(cut))]
 	}
 	return text + strings.Repeat(" ", width-len(text))
 }

@@ -13,7 +13,7 @@ func TestStatusAddsUpTheMemoryOfLikeProcesses(t *testing.T) {
 	second := first
 	second.PID, second.MemoryMiB = 2, 512
 	printHolders(&out, []api.Holder{first, second}, false)
-	if got := strings.TrimSpace(out.String()); got != "1 python (ann) and 1 like it, 40.5G" {
+	if got := strings.TrimSpace(out.String()); got != "1 python (ann) and 1 more like it, 40.5G" {
 		t.Errorf("got %q", got)
 	}
 }

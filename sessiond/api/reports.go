@@ -32,6 +32,8 @@ type Claim struct {
 	Job     JobID     `json:"job,omitempty"`
 	Booking BookingID `json:"booking,omitempty"`
 	Until   time.Time `json:"until,omitzero"` // not set where a job has no time limit, or slurmctld does not answer
+	// NoTimeLimit tells the first of those from the second.
+	NoTimeLimit bool `json:"no_time_limit,omitempty"`
 }
 
 // Load is what the driver says of a GPU. It may leave out any part.

@@ -38,7 +38,7 @@ func CheckUser(uid api.UID, rule Rule) error {
 // CheckUnits is CheckUser for the floor, and for the units that ConfineUnits has given a rule. It removes no floor.
 func CheckUnits(units []string, rule Rule) (err error) {
 	if !hasDevices(floorDropIn(allUsers), floor) || !hasDevices(floorDropIn(rootSlice), nil) {
-		err = errors.New("the floor is missing or has been changed")
+		err = errors.New("the systemd drop-in that closes the GPUs to users is missing or has been changed")
 	}
 	for _, name := range units {
 		own, _ := rule.ofUnit(name)
@@ -58,8 +58,8 @@ func checkDropIn(name, path string, rule Rule) error {
 	if hasDevices(path, rule.allow) {
 		return nil
 	}
-	err := fmt.Errorf("systemd has not saved the GPU rule of %s, and would lose it at a reload; see if /run is full",
-		name)
+	err := fmt.Errorf("systemd has not saved the device rule of %s, and would lose it at the next daemon-reload; "+
+		"check whether /run is full", name)
 	if removeErr := os.Remove(path); !errors.Is(removeErr, fs.ErrNotExist) {
 		return errors.Join(err, removeErr)
 	}

@@ -135,7 +135,7 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 	case p.Exiting: // and on cgroup v1 it no longer shows where it was
 		return api.Exiting, ""
 	case container.Ownerless(p.Place):
-		return api.Container, fmt.Sprintf("it holds GPU %d from outside any job or booking", card.Index)
+		return api.Container, fmt.Sprintf("it has GPU %d open, and is not part of a job or a booking", card.Index)
 	case booked && current.Admits(owner):
 		return api.Owner, ""
 	case f.Account(owner).Exempt || f.Account(p.UID).Exempt:
@@ -143,16 +143,18 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 	}
 	for _, l := range f.Calendar.Leftovers {
 		if l.UID == owner && l.GPU.Is(booking.GPUOf(card.GPU)) {
-			reason = fmt.Sprintf("booking %d had GPU %d only until %s", l.Booking, card.Index, when.Format(l.Ended))
+			ended := when.Format(l.Ended)
+			reason = fmt.Sprintf("it still has GPU %d open, which booking %d had until %s", card.Index, l.Booking, ended)
 			if booked && current.ID == l.Booking {
-				reason = fmt.Sprintf("%s shared GPU %d only until %s", current.User, card.Index, when.Format(l.Ended))
+				reason = fmt.Sprintf("it still has GPU %d open, which %s shared until %s",
+					card.Index, current.User, ended)
 			} else if booked {
 				reason += fmt.Sprintf(", and %s's booking %d needs it", current.User, current.ID)
 			}
 			return api.Overrun, reason
 		}
 	}
-	return api.Stray, fmt.Sprintf("it holds GPU %d without a job or a booking", card.Index)
+	return api.Stray, fmt.Sprintf("it has GPU %d open without a job or a booking", card.Index)
 }
 
 func (f Facts) isService(p Process) bool {
@@ -175,13 +177,13 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 	case f.Doubt != "":
 		return f.Doubt
 	case slices.ContainsFunc(held, gpu.Card.Unidentified):
-		return "nvidia-smi does not say which MIG instance it holds, and its user may have booked that one"
+		return "nvidia-smi does not say which MIG instance it uses, and its user may have booked that one"
 	case standing == api.Overrun && overrun == policy.Never:
-		return "this machine ends nothing after a booking"
+		return "this machine does not kill processes when a booking ends"
 	case standing == api.Overrun && overrun == policy.WhenNeeded && !needed:
 		return "nobody needs the GPU yet"
 	case standing != api.Overrun && strays.Action != policy.Kill:
-		return "this machine only reports strays"
+		return "this machine only reports such processes"
 	case standing == api.Container && strays.Containers != policy.Kill:
 		return "this machine only reports containers"
 	case !f.Account(p.owner()).Known:
@@ -193,7 +195,7 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 	case p.MPSServer && slices.ContainsFunc(all, p.serves):
 		return "it is an MPS server that may have clients"
 	case slices.ContainsFunc(all, func(server Process) bool { return server.serves(p) }):
-		return "it may be a client of MPS, whose end can harm the others"
+		return "it may be an MPS client, and killing one client can harm the others"
 	}
 	for _, other := range held {
 		current, booked := f.Calendar.On(booking.GPUOf(other.GPU))
@@ -203,14 +205,14 @@ func (f Facts) spared(p Process, card gpu.Card, held []gpu.Card, standing api.St
 		case standing == api.Container && f.isAssigned(other):
 			return fmt.Sprintf("the service that is assigned GPU %d may have started it", other.Index)
 		case booked && current.Admits(p.owner()):
-			return fmt.Sprintf("it also holds GPU %d, which its user has booked", other.Index)
+			return fmt.Sprintf("it also has GPU %d open, which its user has booked", other.Index)
 		// CUDA opens every GPU that it can see. If this spared an overrun too, none would ever end.
 		case !other.Managed && standing != api.Overrun:
-			return fmt.Sprintf("it also holds GPU %d, which is open to all", other.Index)
+			return fmt.Sprintf("it also has GPU %d open, which anyone may use", other.Index)
 		}
 	}
 	if !f.Policy.Enforce {
-		return "it would be ended, but enforce = false"
+		return "the policy has enforce = false, and that is the only reason"
 	}
 	return ""
 }

@@ -24,8 +24,10 @@ type Adopted struct {
 }
 
 // errUnfiltered means that a job can open GPUs that it was not given.
-var errUnfiltered = errors.New("that job is not kept to its own GPUs " +
-	"(Slurm needs TaskPlugin=task/cgroup in slurm.conf and ConstrainDevices=yes in cgroup.conf)")
+//
+//nolint:staticcheck // it starts with a name
+var errUnfiltered = errors.New("Slurm does not confine that job to its own GPUs " +
+	"(it needs TaskPlugin=task/cgroup in slurm.conf and ConstrainDevices=yes in cgroup.conf)")
 
 // UnsettledError is a failure after the stepd was asked. The process may be in the job
 // all the same, and the caller must take it out.
@@ -96,7 +98,7 @@ func (s *stepd) checkJoinable(a Adoption) (jobCgroups, error) {
 		return nil, err
 	}
 	if owner != a.UID {
-		return nil, errors.New("it is another user's")
+		return nil, errors.New("it belongs to another user")
 	}
 	cgroups, err := s.checkRunning()
 	if err != nil || !a.NeedFilter {

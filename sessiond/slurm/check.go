@@ -12,7 +12,7 @@ import (
 )
 
 // ErrCannotTell is wrapped by the errors that mean no more than that it is not known which GPUs Slurm knows.
-var ErrCannotTell = errors.New("it is not known which GPUs Slurm keeps jobs from")
+var ErrCannotTell = errors.New("it is not known which GPUs Slurm closes to jobs that were not given them")
 
 const restartSlurmd = "restart slurmd, so that it reads its files again"
 
@@ -92,7 +92,7 @@ func (n *Node) Obstacle(inventory gpu.Inventory) error {
 func (n *Node) Obstacles(uid api.UID, jobs Jobs, silent []api.JobID, inventory gpu.Inventory) map[api.JobID]string {
 	obstacles := map[api.JobID]string{}
 	for _, id := range silent {
-		obstacles[id] = fmt.Sprintf("Slurm did not answer for job %d; if that is yours, try again later", id)
+		obstacles[id] = fmt.Sprintf("Slurm did not answer for job %d; if that job is yours, try again later", id)
 	}
 	for _, job := range jobs {
 		if job.UID != uid {
@@ -130,7 +130,7 @@ func (n *Node) judge(known knownGPUs, inventory gpu.Inventory, slurmd, doubt str
 		return &GRESError{
 			Source:  api.Source{File: n.gresConf.path},
 			Problem: fmt.Sprintf("%s does not know %s, so its jobs can all open that GPU", slurmd, describe(card)),
-			Fix:     "see that gres.conf and the node's Gres= have it, and " + restartSlurmd,
+			Fix:     "make sure that gres.conf and the node's Gres= include that GPU, and " + restartSlurmd,
 		}
 	}
 	return nil

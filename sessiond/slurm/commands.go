@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -59,18 +61,30 @@ func (n *Node) SourceJob(ctx context.Context, sshConnection string) (api.JobID, 
 	return api.ParseJobID(id)
 }
 
-// EndTimes asks slurmctld when the node's jobs reach their time limits. Never call it for a login.
+// EndTimes is TimeLimits without the jobs that have none.
 func (n *Node) EndTimes(ctx context.Context) (map[api.JobID]time.Time, error) {
+	ends, err := n.TimeLimits(ctx)
+	maps.DeleteFunc(ends, func(_ api.JobID, end time.Time) bool { return end.IsZero() })
+	return ends, err
+}
+
+// TimeLimits asks slurmctld when the node's jobs reach their time limits. A job that has none gets the zero time.
+// Never call it for a login.
+func (n *Node) TimeLimits(ctx context.Context) (map[api.JobID]time.Time, error) {
 	squeue := n.command(ctx, "squeue", "--noheader", "--all", "--nodelist="+n.Name, "--format=%A %e %l")
 	squeue.Env = append(squeue.Env, "SLURM_TIME_FORMAT=%s")
 	out, err := squeue.Output()
 	ends := map[api.JobID]time.Time{}
 	for line := range strings.Lines(string(out)) {
 		var id api.JobID
-		var end int64
-		var limit string
-		if _, err := fmt.Sscan(line, &id, &end, &limit); err == nil && limit != "UNLIMITED" {
-			ends[id] = time.Unix(end, 0)
+		var end, limit string
+		if _, err := fmt.Sscan(line, &id, &end, &limit); err != nil {
+			continue
+		}
+		if seconds, err := strconv.ParseInt(end, 10, 64); limit == "UNLIMITED" {
+			ends[id] = time.Time{}
+		} else if err == nil {
+			ends[id] = time.Unix(seconds, 0)
 		}
 	}
 	return ends, err

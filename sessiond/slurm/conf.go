@@ -155,7 +155,7 @@ func (r *confReader) include(name string, at api.Source) error {
 	case r.filesLeft < 0:
 		return fmt.Errorf("%s: more than %d files are included", at, maxConfFiles)
 	case !exists(name):
-		return fmt.Errorf("%s: there is no such file to include as %.200q", at, name)
+		return fmt.Errorf("%s: the included file %.200q does not exist", at, name)
 	}
 	return r.read(name)
 }

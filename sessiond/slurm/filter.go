@@ -111,8 +111,8 @@ func evaluate(program asm.Instructions, device api.Device) (allows, named bool, 
 		case in.OpCode == asm.Return().OpCode:
 			return registers[asm.R0].value != 0, matched[majorOffset] && matched[minorOffset], nil
 		default:
-			return false, false, fmt.Errorf("it has an instruction that Slurm's do not: %v", in)
+			return false, false, fmt.Errorf("the device filter has an instruction that Slurm does not use: %v", in)
 		}
 	}
-	return false, false, errors.New("it does not end as Slurm's do")
+	return false, false, errors.New("the device filter does not end with a verdict")
 }

@@ -47,7 +47,7 @@ func TestStepdThatMisbehavesLeavesTheLoginConfined(t *testing.T) {
 	for _, c := range []struct{ fault, told string }{
 		{"starting", "job 90000 is starting"},
 		{"ending", "job 90000 is ending"},
-		{"other-owner-on-second-connection", "it is another user's"},
+		{"other-owner-on-second-connection", "it belongs to another user"},
 		{"ending-on-second-connection", "it is ending"},
 		{"hangs-up-on-adopt", "it is ending"},
 		{"claims-to-adopt", "did not move the process"},

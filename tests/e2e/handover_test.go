@@ -36,7 +36,7 @@ func TestEndOfABookingAndTheHandOver(t *testing.T) {
 
 	changePolicy(t, "mode = 'booking'\nbooking.overrun = 'never'\n"+quickStrays+"strays.action = 'kill'")
 	bob.run("sessiond book --gpu-ids 1 --at 3s")
-	bobs.prints("Booking 4 should start now", "process "+elsewhere, "ends nothing after a booking")
+	bobs.prints("Booking 4 should start now", "process "+elsewhere, "does not kill processes")
 	bob.opens(gpuNodes(0))
 	bob.run("sessiond release 4")
 	wantAlive(t, map[string]string{"under never": elsewhere})
@@ -50,7 +50,7 @@ func TestReleasingAPartEndsNoWorkOnTheRest(t *testing.T) {
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alice.run("sessiond book --gpu-ids 1-3")
 	both, only := alice.hold("", 1, 2), alice.hold("", 3)
-	wantText(t, alice.run("sessiond release --gpu-ids 2,3"), "Released GPUs 2,3", "has GPU 1 until", "it also holds GPU 1")
+	wantText(t, alice.run("sessiond release --gpu-ids 2,3"), "Released GPUs 2,3", "has GPU 1 until", "it also has GPU 1 open")
 	alice.opens(gpuNodes(1))
 	wantEqual(t, "bob's booking", bob.book("--gpu-ids 2").State, api.Pending)
 	awaitEnded(t, only)

@@ -68,7 +68,7 @@ func TestUnmanagedGPUIsOpenToAll(t *testing.T) {
 	wantText(t, bob.screen("true"), "has only unmanaged GPU 0")
 	bob.opens(nodes(2))
 	wantEqual(t, "status", bob.run("sessiond"), strings.Join([]string{
-		"GPU MODEL                    MEMORY LOAD  WHOSE                     UNTIL",
+		"GPU MODEL                    MEMORY LOAD  WHOSE                 UNTIL",
 		"0   Stand-in GPU                  -    -  open to all",
 		"1   Stand-in GPU                  -    -  free",
 		"2   Stand-in GPU                  -    -  free",

@@ -120,7 +120,7 @@ func TestClockThatIsWrongForAMomentLosesNothing(t *testing.T) {
 	before := alice.book("--gpu-ids 0")
 	for _, days := range []string{"1", "-5"} {
 		root(t).run("date -s '%s days'", days)
-		root(t).await("sessiond status | grep 'the clock has been set'")
+		root(t).await("sessiond status | grep 'the clock has been changed'")
 		root(t).run("systemctl restart sessiond; date -s '%s days ago'", days)
 	}
 	after := decode[api.Receipt](t, alice.run("sessiond extend --json --by 1h")).Booking

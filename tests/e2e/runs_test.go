@@ -166,6 +166,6 @@ func TestRunHearsWhyItIsSignalledAndAGuestOverrunsAfterUnshare(t *testing.T) {
 	root(t).await("chmod +x /usr/local/bin/nvidia-smi && sessiond status | grep -F 'hold (bob), 40.0G'")
 
 	alice.run("sessiond unshare bob")
-	run.prints("alice shared GPU 0 only until", "it was sent SIGTERM")
+	run.prints("GPU 0 open, which alice shared until", "it was sent SIGTERM")
 	awaitEnded(t, pid)
 }

@@ -140,7 +140,7 @@ func TestEnableNamesTheHoldersAndEndsNone(t *testing.T) {
 func TestDriversLoadedAfterTheLogin(t *testing.T) {
 	inGuest(t)
 	root(t).run("rmmod standin_gpu nvidia_uvm && rm /dev/nvidia*")
-	root(t).await("sessiond status | grep 'No NVIDIA GPU'")
+	root(t).await("sessiond status | grep 'No GPU was found'")
 	alice := login(t, "alice")
 
 	// uio takes the dynamic major that nvidia-uvm had. No hardware is behind these nodes,

@@ -70,7 +70,7 @@ func TestStraysAreReportedThenEndedAndTheRestIsSpared(t *testing.T) {
 	}
 	journal, bobs := journalSince(t), bob.terminal()
 	changePolicy(t, "mode = 'booking'\nexempt.users = ['admin']\n"+base+quickStrays)
-	bobs.prints("it holds GPU 1 without a job or a booking", "only reports strays")
+	bobs.prints("it has GPU 1 open without a job or a booking", "only reports such processes")
 	found := standings(t)
 	for kind, pid := range strays {
 		wantEqual(t, kind, found[pid], api.Stray)

@@ -41,7 +41,7 @@ func TestEnforceFalseLiftsEveryFilterAndKillsNothing(t *testing.T) {
 	journal := journalSince(t)
 	setPolicy(t, killStrays+"enforce = false\nlogin.without_job = 'deny'")
 	stray := alice.hold("", 0)
-	root(t).await("%s -o cat | grep 'process %s .*it would be ended'", journal, stray)
+	root(t).await("%s -o cat | grep 'process %s .*enforce = false'", journal, stray)
 	login(t, "bob").opens(allNodes)
 	root(t).await("%s -o cat | grep 'bob (sshd): would be refused'", journal)
 	wantAlive(t, map[string]string{"the stray": stray})

@@ -75,7 +75,7 @@ func (l *loop) reviseCalendar(scan *scan) (news calendarNews) {
 	news.changed = !reflect.DeepEqual(next, last)
 	if news.changed || l.state.SaveErr != nil {
 		if l.state.SaveErr = saveError(l.parts.Store.Save(next)); l.state.SaveErr != nil {
-			request.fail(fmt.Errorf("nothing was changed, since %w", l.state.SaveErr))
+			request.fail(fmt.Errorf("nothing was changed, because %w", l.state.SaveErr))
 			next, l.replan = revise(false), true
 			news.changed = !reflect.DeepEqual(next, last)
 		}
@@ -137,7 +137,7 @@ func saveError(err error) error {
 	if pathErr, is := errors.AsType[*fs.PathError](err); is {
 		err = pathErr.Err
 	}
-	return fmt.Errorf("the bookings cannot be saved in %s (%w); the administrator must make room or mend the disk",
+	return fmt.Errorf("the bookings cannot be saved in %s (%w); the administrator must free space or fix the disk",
 		api.StateDir, err)
 }
 

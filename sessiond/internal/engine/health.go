@@ -61,7 +61,7 @@ func (l *loop) problems() []error {
 		problems = append(problems, l.files.err)
 	}
 	if s.Holders.Err != nil {
-		problems = append(problems, fmt.Errorf("the GPUs' holders cannot be found: %w", s.Holders.Err))
+		problems = append(problems, fmt.Errorf("the search for processes that use the GPUs failed: %w", s.Holders.Err))
 	}
 	return problems
 }
@@ -82,11 +82,12 @@ func (l *loop) warnings() (warnings []string) {
 		warnings = append(warnings, "the driver does not answer for the GPU at "+bus+"; its last answer is used")
 	}
 	if l.clock.doubt() != 0 && len(l.state.InForce().Bookings) > 0 {
-		warnings = append(warnings, fmt.Sprintf("the clock has been set; bookings follow it once it has stood for %s",
-			settleTime))
+		warnings = append(warnings, fmt.Sprintf("the clock has been changed; bookings will follow the new time "+
+			"if it is not changed again within %s", settleTime))
 	}
 	if l.killErr != nil {
-		warnings = append(warnings, "the last signals could not be recorded: "+l.killErr.Error())
+		warnings = append(warnings, `the last signals to processes could not be saved for "sessiond why": `+
+			l.killErr.Error())
 	}
 	return warnings
 }

@@ -234,7 +234,7 @@ func TestGuestOverrunsAfterUnshareAndTheirRunHearsWhy(t *testing.T) {
 		}))
 		time.Sleep(time.Minute)
 		told := strings.Join(m.logged("To runs [7]"), "\n")
-		if err != nil || !opened || !spared || !strings.Contains(told, "shared GPU 0 only until") ||
+		if err != nil || !opened || !spared || !strings.Contains(told, "shared until") ||
 			!strings.Contains(told, "was sent SIGTERM") {
 			t.Errorf("%v, opened %v, spared %v, and the run was told: %s", err, opened, spared, told)
 		}

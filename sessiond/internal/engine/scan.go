@@ -136,11 +136,13 @@ func (l *loop) noteClosed(s *scan, t *target, uid api.UID) {
 func (e *Engine) prove(ctx context.Context, s *state.State, uid api.UID) error {
 	open, err := e.parts.Gate.Opens(ctx, s, uid)
 	if err != nil {
-		return fmt.Errorf("it is not known whether user %d has lost the GPUs of their last booking: %w", uid, err)
+		return fmt.Errorf("the GPUs of user %d's last booking are not handed over yet, "+
+			"because it is not known whether that user can still open them: %w", uid, err)
 	}
 	allowed := state.IndexesOf(s.Allowed(uid, false))
 	if open = slices.DeleteFunc(open, func(index int) bool { return slices.Contains(allowed, index) }); len(open) > 0 {
-		return fmt.Errorf("user %d can still open %s, although systemd was told to close that", uid, open.Phrase())
+		return fmt.Errorf("user %d can still open %s, although systemd was told to take that access away",
+			uid, open.Phrase())
 	}
 	return nil
 }

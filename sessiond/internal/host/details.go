@@ -67,7 +67,7 @@ func (d *details) addTo(inventory gpu.Inventory) gpu.Inventory {
 	if !maps.Equal(d.known, d.saved) {
 		d.saved = maps.Clone(d.known)
 		if err := durable.WriteDocument(d.file, d.known, 0o644); err != nil {
-			slog.Warn("the GPUs' details cannot be saved: " + err.Error())
+			slog.Warn("what nvidia-smi said about the GPUs cannot be saved: " + err.Error())
 		}
 	}
 	return inventory.With(d.known)

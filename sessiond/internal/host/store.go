@@ -44,7 +44,7 @@ func Kills() ([]api.Kill, error) {
 func (Store) RecordKills(latest []api.Kill) error {
 	kills, err := Kills()
 	if err != nil {
-		return fmt.Errorf("no signal is recorded until this file is removed: %w", err)
+		return fmt.Errorf("no more signals are saved until you remove this file: %w", err)
 	}
 	kills = append(kills, latest...)
 	return durable.WriteDocument(killsFile, storedKills{killsVersion, kills[max(0, len(kills)-keptKills):]}, 0o600)

@@ -84,7 +84,7 @@ func (r *Service) describeJobs(s *state.Snapshot, gpus []api.GPUStatus) {
 	ends, _ := r.endings.Get(childTiming, func(ctx context.Context) (ends map[api.JobID]time.Time, _ error) {
 		node, err := r.Jobs.Node(&s.State)
 		if err == nil {
-			ends, err = node.EndTimes(ctx)
+			ends, err = node.TimeLimits(ctx)
 		}
 		if err != nil {
 			slog.Debug("squeue: " + err.Error())
@@ -93,7 +93,8 @@ func (r *Service) describeJobs(s *state.Snapshot, gpus []api.GPUStatus) {
 	})
 	accounts := r.Accounts.Recent(s.Policy.Exempt.Accounts, users)
 	for _, claim := range claims {
-		claim.Until, claim.User = ends[claim.Job], accounts[claim.UID].Name
+		end, told := ends[claim.Job]
+		claim.Until, claim.NoTimeLimit, claim.User = end, told && end.IsZero(), accounts[claim.UID].Name
 	}
 }
 
@@ -165,7 +166,8 @@ func gpuStatus(
 func problems(s *state.Snapshot) []string {
 	problems := append([]string{}, host.PolicyProblems(s.Config)...)
 	if s.Policy.Enforce && !gate.FloorIsLaid() {
-		problems = append(problems, "the floor is missing; sessiond lays it again within seconds, if it can")
+		problems = append(problems, "the systemd drop-in that closes the GPUs to users is missing ("+api.FloorFile+
+			"); sessiond tries to write it again every 10 s")
 	}
 	return append(problems, s.Problems...)
 }
@@ -174,22 +176,21 @@ func warnings(s *state.Snapshot) []string {
 	warnings := append([]string{}, s.Warnings...)
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	if !s.Policy.Enforce {
-		warn("enforce = false: every GPU is open to all, and what would be done is only logged")
+		warn("enforce = false: every GPU is open to all, and sessiond only logs what it would have done")
 	}
 	if unreadable := s.Holders.Unreadable; unreadable != nil {
-		warn("it is not known whether process %d holds a GPU, since it cannot be read; there are %d such",
-			unreadable[0], len(unreadable))
+		warn("process %d cannot be inspected, so it is not known whether it uses a GPU%s",
+			unreadable[0], alsoTrueOf(len(unreadable)-1))
 	}
 	facts := s.Facts()
 	if found := holders.Unexplained(s.Holders.Holders, facts); found != nil && s.Policy.Enforce &&
 		!s.Policy.GPUs.AllowControl {
-		warn("%s's process %d (%s) has /dev/nvidiactl open without a job or a booking, though no GPU; "+
-			"there are %d such",
-			facts.Account(found[0].UID).Name, found[0].ID.PID, found[0].Name, len(found))
+		warn("%s's process %d (%s) has /dev/nvidiactl open without a job or a booking, but has no GPU open%s",
+			facts.Account(found[0].UID).Name, found[0].ID.PID, found[0].Name, alsoTrueOf(len(found)-1))
 	}
 	if i := slices.IndexFunc(s.Holders.Verdicts, isOwnerless); i >= 0 {
-		warn(`container %.12s has no owner: root created it, or it did not pass the front on Docker's socket. `+
-			`If it is a user's, run "sudo sessiond enable --docker", and have them create it again`,
+		warn(`container %.12s has no owner: root created it, or it was not created through the proxy on Docker's `+
+			`socket. If it is a user's, run "sudo sessiond enable --docker", and have them create it again`,
 			s.Holders.Verdicts[i].Container)
 	}
 	for _, b := range s.InForce().Bookings {
@@ -204,6 +205,13 @@ func warnings(s *state.Snapshot) []string {
 	return warnings
 }
 
+func alsoTrueOf(others int) string {
+	if others == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (the same is true of %d more)", others)
+}
+
 func isOwnerless(v holders.Verdict) bool { return v.Standing == api.Container }
 
 func (r *Service) slurmWarnings(s *state.Snapshot) (warnings []string) {
@@ -211,7 +219,7 @@ func (r *Service) slurmWarnings(s *state.Snapshot) (warnings []string) {
 		return nil
 	}
 	if slices.ContainsFunc(s.Calendar.Bookings, func(b booking.Booking) bool { return b.End.After(s.Now) }) {
-		warnings = append(warnings, `there are bookings, which count for nothing while the mode is "slurm"`)
+		warnings = append(warnings, `there are bookings, but they are ignored while the mode is "slurm"`)
 	}
 	node, err := r.Jobs.Node(&s.State)
 	if err == nil {

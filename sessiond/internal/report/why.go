@@ -73,7 +73,7 @@ func (r *Service) addClaims(ctx context.Context, s *state.State, facts *why.Fact
 	facts.Bookings = s.DescribeAll(s.InForce().Select(func(b booking.Booking) bool { return b.Admits(facts.UID) }))
 	for _, r := range s.InForce().Idled {
 		if r.UID == facts.UID {
-			facts.Idled = fmt.Sprintf("Booking %d was given back at %s, since %s.",
+			facts.Idled = fmt.Sprintf("Booking %d was released at %s, because %s.",
 				r.ID, when.Format(r.End), notify.WhyIdle(r))
 		}
 	}

@@ -47,9 +47,9 @@ func (s *State) Facts() holders.Facts {
 	}
 	switch {
 	case s.StoreErr != nil:
-		facts.Doubt = "the bookings cannot be read, and it may have one"
+		facts.Doubt = "the bookings cannot be read, and its user may have one"
 	case s.InventoryErr != nil:
-		facts.Doubt = "the driver does not answer for every GPU, and it may have a claim on one of those"
+		facts.Doubt = "the driver does not answer for every GPU, and its user may have booked one of those"
 	}
 	return facts
 }

@@ -65,7 +65,7 @@ func (s *State) ServiceWarnings() (warnings []string) {
 			}
 			hasCard := func(b booking.Booking) bool { return booking.GPUOf(card.GPU).In(b.GPUs) }
 			for _, b := range s.InForce().Select(hasCard) {
-				warn("booking %d had GPU %d first, and keeps it; to end that: sudo sessiond release %[1]d",
+				warn("booking %d already had GPU %d, and keeps it; to end the booking: sudo sessiond release %[1]d",
 					b.ID, card.Index)
 			}
 		}

@@ -55,7 +55,7 @@ type Snapshot struct {
 // AfterBadPolicy says what holds while the policy file has an error.
 func (c Config) AfterBadPolicy() string {
 	if c.NoPolicy {
-		return "The GPUs stay closed to new claims until the file is fixed and reloaded."
+		return "Nobody can book a GPU or log in to a job until the file is fixed. Then run: sudo sessiond policy reload"
 	}
 	return "The policy in force is unchanged."
 }
