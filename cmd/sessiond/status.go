@@ -60,7 +60,8 @@ func watchStatus(ctx context.Context, asJSON bool) error {
 
 func printStatus(out io.Writer, status api.Status, colours palette) {
 	if len(status.GPUs) == 0 {
-		fmt.Fprintln(out, "No GPU was found. If one appears later, it will be closed to logins.")
+		fmt.Fprintln(out, "No GPU was found. If an NVIDIA GPU appears later, it will be closed to logins.")
+		fmt.Fprintln(out, "To manage AMD GPUs too: sudo sessiond enable --amd")
 	} else {
 		printGPUs(out, status.GPUs, colours)
 	}

@@ -64,7 +64,10 @@ func printGPUs(out io.Writer, gpus []api.GPUStatus, colours palette) {
 }
 
 func shortModel(model string) string {
-	return strings.TrimPrefix(strings.TrimPrefix(model, "NVIDIA "), "AMD ")
+	for _, prefix := range []string{"NVIDIA ", "AMD ", "Instinct "} {
+		model = strings.TrimPrefix(model, prefix)
+	}
+	return model
 }
 
 // partName has both the names that "sessiond book" takes for a part: one for --gpu-ids, and one for --model.
@@ -90,7 +93,7 @@ func owner(g api.GPUStatus) string {
 	case api.GPUStuck:
 		return "STUCK: a killed process is still there"
 	case api.GPUPending:
-		return claimant(g.Claims[0]) + " (waiting)"
+		return claimant(g.Claims[0]) + ", waiting"
 	case api.GPUClaimed:
 		return claimant(g.Claims[0])
 	default:

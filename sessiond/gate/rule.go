@@ -68,7 +68,9 @@ func (r Rule) Equal(other Rule) bool {
 // Unrestricted allows every device. An empty list would not do: systemd leaves the old filter attached.
 func Unrestricted(inventory gpu.Inventory) Rule {
 	_, common := inventory.Common(nil)
-	opened := slices.Concat(common, []api.Device{api.Canary}, inventory.Withheld, gpu.NeededBy(inventory.Cards))
+	// OtherDRM has the GPUs of a vendor that an earlier policy managed.
+	opened := slices.Concat(common, []api.Device{api.Canary}, inventory.Withheld, inventory.OtherDRM,
+		gpu.NeededBy(inventory.Cards))
 	return Rule{allow: []string{"block-*", "char-*"}, opened: opened}
 }
 

@@ -54,7 +54,7 @@ func TestSpoolDirIsFoundHoweverItIsWritten(t *testing.T) {
 func TestConfigurationPastItsLimitsIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"Include slurm.conf":                             "includes itself",
-		"Include absent.conf":                            "slurm.conf:1: there is no such file",
+		"Include absent.conf":                            "slurm.conf:1: the included file",
 		"NodeName=n[0-4000000000]":                       "more than 131072 hosts",
 		"NodeName=a[0-999]b[0-999]":                      "more than 131072 hosts",
 		"NodeName=" + strings.Repeat("n", 255) + "[1-2]": "longer than 255 bytes",
