@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
 // As env(1) has them, so that they can be told from the command's own.
@@ -16,8 +18,6 @@ const (
 	exitCannotRun  = 126
 	exitNotFound   = 127
 )
-
-const visibleDevices = "CUDA_VISIBLE_DEVICES"
 
 func findProgram(name string) (string, error) {
 	path, err := exec.LookPath(name)
@@ -38,8 +38,10 @@ func become(command []string, enter func() (env []string, err error)) error {
 	if err != nil {
 		return withStatus(err, exitOwnFailure)
 	}
-	// CUDA numbers the GPUs that it can open from 0, so a value from outside would pick the wrong ones.
-	err = os.Unsetenv(visibleDevices)
+	// CUDA and ROCm number the GPUs that they can open from 0, so a value from outside would pick the wrong ones.
+	for _, name := range gpu.VisibilityVariables() {
+		err = errors.Join(err, os.Unsetenv(name))
+	}
 	for _, variable := range env {
 		name, value, _ := strings.Cut(variable, "=")
 		err = errors.Join(err, os.Setenv(name, value))

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
@@ -82,9 +83,11 @@ func bookCommand() *cobra.Command {
 		if err == nil && r.Busy == nil && !o.request.Detach && (o.request.Wait || o.timeout != 0) {
 			r, err = o.await(ctx, r, api.Scheduled)
 		}
-		if value, set := os.LookupEnv(visibleDevices); set && r.Booking.State == api.Active && o.request.User == "" {
-			r.Notes = append(r.Notes, fmt.Sprintf("This shell has %s=%s, which may hide your GPUs: "+
-				"CUDA numbers them from 0. Please run: unset %[1]s", visibleDevices, api.Text(value)))
+		for _, name := range gpu.VisibilityVariables() {
+			if value, set := os.LookupEnv(name); set && r.Booking.State == api.Active && o.request.User == "" {
+				r.Notes = append(r.Notes, fmt.Sprintf("This shell has %s=%s, which may hide your GPUs: "+
+					"programs number them from 0. Please run: unset %[1]s", name, api.Text(value)))
+			}
 		}
 		return r, err
 	}, printReceipt)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/cmd/sessiond/internal/spool"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
 // detached is the flags of a run that does not stay in the shell.
@@ -61,7 +62,10 @@ func presentSpec(ctx context.Context) (spec spool.Spec, err error) {
 	if spec.Dir, err = os.Getwd(); err != nil {
 		return spec, err
 	}
-	spec.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, visibleDevices+"=") })
+	spec.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains(gpu.VisibilityVariables(), name)
+	})
 	spec.Umask = syscall.Umask(0o077)
 	// Only a child shows the limit as it was before Go raised it.
 	limit, err := exec.CommandContext(ctx, "/bin/sh", "-c", "ulimit -Sn").Output()

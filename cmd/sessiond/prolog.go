@@ -11,11 +11,13 @@ import (
 )
 
 func taskPrologCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "task-prolog", Short: "Hide the GPUs from a task that was given none (for TaskProlog)", Args: cobra.NoArgs}
-	uuids := cmd.Flags().Bool("uuids", false, "name a GPU job's cards by UUID")
+	cmd := &cobra.Command{
+		Use: "task-prolog", Short: "Hide the GPUs from a task that has none (for Slurm's TaskProlog)", Args: cobra.NoArgs,
+	}
+	uuids := cmd.Flags().Bool("uuids", false, "for a task that has GPUs, list them by UUID instead of by number")
 	cmd.RunE = action(func(context.Context, []string) error {
-		if value, change := slurm.VisibleDevices(os.Getenv, *uuids); change {
-			fmt.Println("export CUDA_VISIBLE_DEVICES=" + value)
+		for _, variable := range slurm.TaskVariables(os.Getenv, *uuids) {
+			fmt.Println("export", variable)
 		}
 		return nil
 	})

@@ -37,6 +37,7 @@ If everything is set up already, it changes and restarts nothing.`,
 	asJSON := flags.Bool("json", false, changesAsJSON)
 	audit := flags.Bool("audit", false, "leave the GPUs open, and only log what would be done (undo: --audit=false)")
 	docker := flags.Bool("docker", false, "limit each container to its creator's GPUs (undo: --docker=false)")
+	amd := flags.Bool("amd", false, "require a job or a booking for AMD GPUs too (undo: --amd=false)")
 	flags.StringSliceVar(&options.Exempt, "exempt", nil, "let these `users` open every GPU (adds to exempt.users)")
 	flags.StringVar((*string)(&options.Displays), "displays", "",
 		`for a GPU that drives a display: leave it "open" to everyone, or "close" it`)
@@ -57,6 +58,9 @@ If everything is set up already, it changes and restarts nothing.`,
 		}
 		if flags.Changed("docker") {
 			options.Docker = docker
+		}
+		if flags.Changed("amd") {
+			options.AMD = amd
 		}
 		if !*check && !*asJSON && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
 			options.Ask = asker(bufio.NewScanner(os.Stdin))

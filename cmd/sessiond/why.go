@@ -37,9 +37,12 @@ func askWhy(ctx context.Context, args []string) (api.Explanation, error) {
 	}
 	explanation, err := askWith(ctx, (*api.Client).Explain, question)
 	if len(args) == 0 && errors.Is(err, api.ErrNotRunning) { // the kernel still answers
-		gpus := gpu.Find().GPUs()
+		gpus := gpuPolicy().Find().GPUs()
 		open := api.Decision{Placement: api.Placement{GPUs: gpus}, Open: gpu.Reachable(gpus)}.GPUs()
 		err = fmt.Errorf("this shell %s. The reason is not known, because %w", canOpen(open), err)
+	}
+	if len(args) == 0 {
+		explanation.Puzzles = append(explanation.Puzzles, renderGroupNotes()...)
 	}
 	return explanation, err
 }

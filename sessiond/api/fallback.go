@@ -25,6 +25,7 @@ type Fallback struct {
 	NeedJob []string `json:"need_job"` // PAM services whose logins are refused without a job
 	Grants  []Grant  `json:"grants,omitempty"`
 	GPUs    []GPU    `json:"gpus,omitempty"` // to name the granted ones
+	AMD     bool     `json:"amd,omitempty"`  // AMD's GPUs are managed
 }
 
 // Grant is an active booking.

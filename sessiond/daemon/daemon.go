@@ -78,7 +78,8 @@ func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <
 
 	units, notices := gate.New(manager), notify.NewSender(manager)
 	accounts, registry := new(host.Accounts), new(jobs.Registry)
-	drivers, devices := host.NewDrivers(manager)
+	config := policyFile.First()
+	drivers, devices := host.NewDrivers(manager, config.Policy.GPUs.Vendors())
 	launcher, err := host.NewLauncher(manager)
 	if err != nil {
 		return err
@@ -89,7 +90,7 @@ func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <
 		Scanner: host.NewScanner(bus, accounts, registry), Clock: host.Clock{}, Accounts: accounts,
 		Processes: &host.Processes{Ends: processEnds}, Notifier: notices, Log: slog.Default(),
 		Meter: host.Meter{}, Launcher: launcher,
-	}, policyFile.First(), devices)
+	}, config, devices)
 	if err != nil {
 		return err
 	}

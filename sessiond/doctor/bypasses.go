@@ -8,13 +8,15 @@ import (
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
 var (
 	nodeOption = regexp.MustCompile(
 		`NVreg_DeviceFile(?:Mode|UID|GID)|KERNEL=="nvidia.*MODE|ch(?:mod|own)\b.*/dev/nvidia`)
+	visibleName    = "(" + strings.Join(gpu.VisibilityVariables(), "|") + ")"
 	visibleDevices = regexp.MustCompile(`^(?:.*[;&|{] *)?(?:export +|declare -\w+ +)?` +
-		`CUDA_VISIBLE_DEVICES(?:=|\s+(?:DEFAULT|OVERRIDE)=)|^setenv +CUDA_VISIBLE_DEVICES\b`)
+		visibleName + `(?:=|\s+(?:DEFAULT|OVERRIDE)=)|^setenv +` + visibleName + `\b`)
 	dockerGroup = regexp.MustCompile(`^docker:`)
 )
 
@@ -45,7 +47,7 @@ func checkVisibleDevices(root fs.FS) (findings []Finding) {
 		"/etc/security/pam_env.conf", "/etc/profile", "/etc/profile.d/*", "/etc/bash.bashrc", "/etc/bashrc")
 	for _, m := range matches {
 		findings = append(findings, found(Warn, m.Source, "remove that line",
-			"CUDA_VISIBLE_DEVICES is set for every login, and hides the GPUs of a job or a booking")...)
+			"%s is set for every login, and hides the GPUs of a job or a booking", m.groups[1]+m.groups[2])...)
 	}
 	if err != nil {
 		return append(findings, unknown(err)...)

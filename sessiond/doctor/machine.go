@@ -41,7 +41,7 @@ func Examine(ctx context.Context, user string) Report {
 	if m.policy, policyErr = policy.Load(policy.File); policyErr != nil {
 		m.policy = policy.Default()
 	}
-	m.inventory, _ = gpu.Find().Unmanage(m.policy.GPUs.Unmanaged)
+	m.inventory = m.policy.GPUs.Find()
 	if m.systemd, m.systemdErr = gate.ConnectSystemd(ctx); m.systemdErr == nil {
 		defer m.systemd.Close()
 	}
@@ -64,7 +64,7 @@ func Examine(ctx context.Context, user string) Report {
 			func() []Finding { return m.checkDeviceLists(ctx) }},
 		{"device-nodes", "the file permissions of the GPUs' device files keep nobody out",
 			func() []Finding { return checkNodes(m.root) }},
-		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES for every login",
+		{"visible-devices", "nothing sets CUDA_VISIBLE_DEVICES or a similar variable for every login",
 			func() []Finding { return checkVisibleDevices(m.root) }},
 		{"docker-group", "the docker group has no members but exempt users",
 			func() []Finding { return m.checkDockerGroup(ctx) }},
@@ -73,6 +73,7 @@ func Examine(ctx context.Context, user string) Report {
 		{"outside-slice", "no service runs a user's process with the GPUs open",
 			func() []Finding { return m.checkOutsiders(ctx) }},
 	}
+	checks = append(checks, m.amdChecks(ctx)...)
 	if selinux.Enabled() {
 		checks = append(checks, check{"selinux", "SELinux has this version's policy module", checkSELinux})
 	}
@@ -192,7 +193,7 @@ func (m machine) checkGate(ctx context.Context, user string) []Finding {
 			"a trial login as %s opened %v", user, result.Opened)
 	case login.Nodes == nil:
 		return found(Unknown, api.Source{},
-			"load the NVIDIA driver, and run nvidia-smi once to create its device files",
+			"load the GPU driver; with NVIDIA's, run nvidia-smi once to create its device files",
 			"a trial login worked, but there is no managed GPU to test it with")
 	}
 	return nil

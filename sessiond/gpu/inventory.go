@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/amdgpu"
 )
 
 // DRMMajor is the major of /dev/dri's nodes.
@@ -27,7 +28,8 @@ type Card struct {
 	// NoInstances is a card in MIG mode that has none. Its node opens, but nothing can compute on it.
 	NoInstances bool
 
-	made int64 // differs for a MIG instance that has been destroyed and made again
+	made  int64 // differs for a MIG instance that has been destroyed and made again
+	kfdID amdgpu.ID
 }
 
 // Nodes are all the devices that lead to this card alone. Whoever has one open holds the card.
@@ -44,6 +46,10 @@ type Inventory struct {
 	Split []api.GPU
 	// Withheld are nodes that no grant opens.
 	Withheld []api.Device
+	// Integrated are processors' own GPUs. They have no index, and their nodes stay in OtherDRM.
+	Integrated []Card
+
+	kfd api.Device
 }
 
 // nextIndex is the index of the next GPU that is added.
@@ -61,10 +67,32 @@ type Survey struct {
 	Buses       []string                 // of NVIDIA's GPUs
 	DRM         map[api.Device]string    // each node's path under /sys/devices
 	mig         map[uint32][]gpuInstance // by the minor of their card
+	amd         amdgpu.Survey
 }
 
+// Addresses are those of all vendors' GPUs.
+func (s Survey) Addresses() (buses []string) {
+	for _, v := range vendors {
+		buses = append(buses, v.buses(s)...)
+	}
+	return buses
+}
+
+// Describe asks the driver about the GPU at one of the Addresses. A stuck GPU can hang it.
+func (s Survey) Describe(root fs.FS, bus string) (Information, error) {
+	for _, v := range vendors {
+		if slices.Contains(v.buses(s), bus) {
+			return v.describe(root, s, bus)
+		}
+	}
+	return Information{}, fs.ErrNotExist
+}
+
+// TakeSurvey looks only for NVIDIA's GPUs.
+func TakeSurvey(root fs.FS) (Survey, error) { return Vendors{api.NVIDIA}.TakeSurvey(root) }
+
 // TakeSurvey reads a survey from the root of a file system.
-func TakeSurvey(root fs.FS) (Survey, error) {
+func (wanted Vendors) TakeSurvey(root fs.FS) (Survey, error) {
 	devices, err := fs.ReadFile(root, "proc/devices")
 	if err != nil {
 		return Survey{}, err
@@ -83,6 +111,9 @@ func TakeSurvey(root fs.FS) (Survey, error) {
 		}
 	}
 	for _, v := range vendors {
+		if !slices.Contains(wanted, v.name()) {
+			continue
+		}
 		if err := v.survey(root, &s); err != nil {
 			return Survey{}, err
 		}
@@ -92,7 +123,7 @@ func TakeSurvey(root fs.FS) (Survey, error) {
 
 // Inventory asks the driver about each GPU of the survey. A stuck GPU can hang it.
 func (s Survey) Inventory(root fs.FS) (Inventory, error) {
-	inventory, err := s.Gather(func(bus string) (Information, error) { return ReadInformation(root, bus) })
+	inventory, err := s.Gather(func(bus string) (Information, error) { return s.Describe(root, bus) })
 	if err != nil {
 		return Inventory{}, err
 	}
@@ -108,10 +139,13 @@ func (s Survey) Gather(describe func(bus string) (Information, error)) (_ Invent
 	return inventory, failures
 }
 
+// Find looks only for NVIDIA's GPUs.
+func Find() Inventory { return Vendors{api.NVIDIA}.Find() }
+
 // Find returns this machine's inventory, or an empty one if it cannot be read.
-func Find() Inventory {
+func (wanted Vendors) Find() Inventory {
 	root := os.DirFS("/")
-	survey, _ := TakeSurvey(root)
+	survey, _ := wanted.TakeSurvey(root)
 	inventory, _ := survey.Inventory(root)
 	return inventory.With(SavedDetails())
 }

@@ -21,7 +21,8 @@ var (
 
 // CheckName accepts a UUID or a PCI address. An index or a minor can mean another card after a reboot.
 func CheckName(name string) error {
-	if !uuidPattern.MatchString(name) && !migPattern.MatchString(name) && !busPattern.MatchString(name) {
+	forms := []*regexp.Regexp{uuidPattern, migPattern, amdUUIDPattern, busPattern}
+	if !slices.ContainsFunc(forms, func(form *regexp.Regexp) bool { return form.MatchString(name) }) {
 		return fmt.Errorf(`%.80q is not a GPU's UUID or PCI address; "sessiond status --json" shows them`, name)
 	}
 	return nil

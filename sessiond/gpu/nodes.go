@@ -45,10 +45,13 @@ func Reachable(gpus []api.GPU) (open []api.Device) {
 	return open
 }
 
-// filtered asks only about reading for a capability. Nobody may write one, and the kernel says that before the filter.
+// filtered allows for the kernel's checking a file's permissions before the filter.
 func filtered(node string) bool {
-	if filepath.Dir(node) == capsNodes {
-		return errors.Is(unix.Access(node, unix.R_OK), unix.EPERM)
+	switch err := unix.Access(node, unix.R_OK); filepath.Dir(node) {
+	case capsNodes: // nobody may write one
+		return errors.Is(err, unix.EPERM)
+	case "/dev/dri": // usually only the group "render" may open one
+		return errors.Is(err, fs.ErrPermission)
 	}
 	return api.Filtered(unix.AT_FDCWD, node)
 }
@@ -56,5 +59,6 @@ func filtered(node string) bool {
 // AllFiltered reports whether /dev has GPUs, and a filter keeps this process from each. It asks no driver.
 func AllFiltered() bool {
 	nodes, _ := filepath.Glob("/dev/nvidia[0-9]*") // fails only for a bad pattern
-	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(node string) bool { return !api.Filtered(unix.AT_FDCWD, node) })
+	nodes = append(nodes, amdNodes(os.DirFS("/"))...)
+	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(node string) bool { return !filtered(node) })
 }

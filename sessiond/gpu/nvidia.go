@@ -49,11 +49,20 @@ func (nvidia) survey(root fs.FS, s *Survey) error {
 	return nil
 }
 
+func (nvidia) runtime() Runtime { return Runtime{"CUDA", []string{"CUDA_VISIBLE_DEVICES"}} }
+
+func (nvidia) buses(s Survey) []string { return s.Buses }
+
+func (nvidia) describe(root fs.FS, _ Survey, bus string) (Information, error) {
+	return ReadInformation(root, bus)
+}
+
 // Information is what the driver says of one GPU.
 type Information struct {
 	Model, UUID string
 	Minor       uint32
 	Excluded    bool
+	amd         *amdInformation
 }
 
 // ReadInformation asks the driver about one GPU. A stuck GPU can hang it.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
@@ -16,10 +17,15 @@ type vendor interface {
 	name() api.Vendor
 	// survey adds what the kernel says without calling into the driver. It must differ when the GPUs do.
 	survey(root fs.FS, s *Survey) error
-	// gather appends the vendor's GPUs, and claims their DRM nodes. A vendor whose answers can hang asks describe.
+	// buses returns the addresses of its GPUs in a survey, and describe asks the driver about one. That may hang.
+	buses(s Survey) []string
+	describe(root fs.FS, s Survey, bus string) (Information, error)
+	// gather appends the vendor's GPUs, and claims their DRM nodes.
 	gather(s Survey, describe func(bus string) (Information, error), inv *Inventory) error
 	// path is the name in /dev of a GPU's Device.
 	path(g api.GPU) string
+	// runtime is the library that programs compute through.
+	runtime() Runtime
 	// common are the nodes that serve all its GPUs and reach none. They are open to whoever has one of its GPUs.
 	common(inv Inventory) []api.Device
 	// makeNodes creates what is missing in /dev to use some of its cards.
@@ -31,7 +37,29 @@ type vendor interface {
 }
 
 // vendors are in the order in which their GPUs are numbered.
-var vendors = []vendor{nvidia{}}
+var vendors = []vendor{nvidia{}, amd{os.DirFS("/")}}
+
+// Vendors are those whose GPUs are looked for.
+type Vendors []api.Vendor
+
+// Runtime is CUDA or ROCm.
+type Runtime struct {
+	Name string
+	// Variables hide GPUs from it. Each counts from 0 among the vendor's GPUs that the program may open.
+	Variables []string
+}
+
+// RuntimeOf returns the runtime that computes on a GPU.
+func RuntimeOf(g api.GPU) Runtime { return vendorOf(g).runtime() }
+
+// VisibilityVariables are the Variables of all runtimes.
+func VisibilityVariables() (names []string) {
+	for _, v := range vendors {
+		names = append(names, v.runtime().Variables...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
 
 // vendorOf takes a GPU without a vendor for NVIDIA's, as earlier releases describe it.
 func vendorOf(g api.GPU) vendor {

@@ -31,7 +31,7 @@ type Process struct {
 	Display   bool // it has a DRM node open that can drive a screen
 	MPSServer bool
 	// Computes means that it has nvidia-uvm open and has mapped that or a GPU, as a CUDA context does. A monitor
-	// maps neither, and a display server does not use nvidia-uvm.
+	// maps neither, and a display server does not use nvidia-uvm. On AMD's GPUs it means that ROCm has given it memory.
 	Computes bool
 	// ControlOnly means that it has the control node open, and no GPU. That cannot get it a GPU, but it can keep
 	// memory on one. Devices are then those that it was last seen with, if any.
@@ -40,9 +40,10 @@ type Process struct {
 
 // inspector serves one scan.
 type inspector struct {
-	devices []api.Device // with the control node
-	control api.Device
-	uvm     api.Device
+	devices  []api.Device // with the control node
+	control  api.Device
+	uvm      api.Device
+	indirect gpu.Indirect
 
 	mu     sync.Mutex
 	mapped map[string]api.Device // what each mapped file is, by its "device inode"; zero for all but character devices
@@ -83,6 +84,8 @@ func (in *inspector) inspectThread(i *inspection, tid int, buffer []byte) (hasMe
 	if err != nil {
 		return false, err
 	}
+	reached, computes := in.heldIndirectly(i.pid, open)
+	open = append(open, reached...)
 	// What the descriptors show stands, should the mappings hang.
 	if held := in.watched(open); held != nil {
 		if err := in.describe(i, tid, held, open); err != nil {
@@ -90,6 +93,10 @@ func (in *inspector) inspectThread(i *inspection, tid int, buffer []byte) (hasMe
 		}
 	}
 	mapped, hasMemory, err := in.mappedDevices(dir, buffer)
+	if reached == nil {
+		reached, computes = in.heldIndirectly(i.pid, mapped)
+		mapped = append(mapped, reached...)
+	}
 	switch held := in.watched(slices.Concat(open, mapped)); {
 	case err != nil:
 	case held == nil:
@@ -97,12 +104,21 @@ func (in *inspector) inspectThread(i *inspection, tid int, buffer []byte) (hasMe
 	case len(held) > len(in.watched(open)):
 		err = in.describe(i, tid, held, open)
 	}
-	if p := i.holder.Load(); p != nil && err == nil && in.computes(open, mapped) {
+	if p := i.holder.Load(); p != nil && err == nil && (computes || in.computes(open, mapped)) {
 		computing := *p // the scan may be reading p
 		computing.Computes = true
 		i.holder.Store(&computing)
 	}
 	return hasMemory, err
+}
+
+// heldIndirectly asks only about a process that has the shared node. The driver can still list the number of one
+// that has ended, and that number may be another's by now.
+func (in *inspector) heldIndirectly(pid int, devices []api.Device) (nodes []api.Device, computes bool) {
+	if in.indirect.Holds == nil || !slices.Contains(devices, in.indirect.Device) {
+		return nil, false
+	}
+	return in.indirect.Holds(pid)
 }
 
 func (in *inspector) computes(open, mapped []api.Device) bool {
@@ -139,8 +155,8 @@ func (in *inspector) openDevices(dir string, buffer []byte) (open []api.Device, 
 					return nil, err
 				}
 			}
-			isUVM := device == in.uvm && device != api.Device{}
-			wanted := isUVM || device.Major == gpu.DRMMajor || slices.Contains(in.devices, device)
+			isShared := (device == in.uvm || device == in.indirect.Device) && device != api.Device{}
+			wanted := isShared || device.Major == gpu.DRMMajor || slices.Contains(in.devices, device)
 			if wanted && !onlyAPath(dir+"/fdinfo/"+fd) {
 				open = append(open, device)
 			}

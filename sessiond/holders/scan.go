@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
 const (
@@ -28,6 +29,8 @@ type Scanner struct {
 	Control api.Device
 	// UVM, if it is set, is nvidia-uvm's node. See Process.Computes. It may be changed between scans.
 	UVM api.Device
+	// Indirect, if it is set, finds the holders that have none of a GPU's own nodes open. It too may be changed.
+	Indirect gpu.Indirect
 
 	mu      sync.Mutex
 	devices []api.Device
@@ -78,7 +81,9 @@ func (s *Scanner) Scan(devices []api.Device) (Findings, error) {
 		all[pid] = last
 	}
 	s.last, s.devices = all, devices
-	inspectAll(due, newInspector(devices, s.Control, s.UVM).inspect)
+	in := newInspector(devices, s.Control, s.UVM)
+	in.indirect = s.Indirect
+	inspectAll(due, in.inspect)
 
 	var findings Findings
 	for _, pid := range pids {

@@ -66,6 +66,7 @@ groups = [
 [gpus]
 unmanaged = ["3B:00.0"]
 allow_control = true
+amd = true
 [login]
 without_job = "deny"
 confine_units = ["jupyterhub.service"]
@@ -107,7 +108,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 	const minute = when.Duration(time.Minute)
 	want := Policy{
 		Mode: ModeSlurm, LogLevel: LogDebug,
-		GPUs:          GPUs{[]string{"3B:00.0"}, true},
+		GPUs:          GPUs{[]string{"3B:00.0"}, true, true},
 		Login:         Login{Deny, []string{"jupyterhub.service"}},
 		Slurm:         Slurm{OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf"},
 		NotifyCommand: []string{"/bin/mail", "-s", ""},

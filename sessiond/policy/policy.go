@@ -10,6 +10,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
@@ -102,6 +103,22 @@ type Strays struct {
 type GPUs struct {
 	Unmanaged    []string `toml:"unmanaged" json:"unmanaged"`
 	AllowControl bool     `toml:"allow_control" json:"allow_control"`
+	// AMD is off by default, so that an upgrade closes no GPU. A first "sessiond enable" turns it on.
+	AMD bool `toml:"amd" json:"amd"`
+}
+
+// Vendors are those whose GPUs are looked for. Any other GPU stays open to all, like a sound card.
+func (g GPUs) Vendors() gpu.Vendors {
+	if g.AMD {
+		return gpu.Vendors{api.NVIDIA, api.AMD}
+	}
+	return gpu.Vendors{api.NVIDIA}
+}
+
+// Find returns this machine's inventory as the policy has it, or an empty one if it cannot be read.
+func (g GPUs) Find() gpu.Inventory {
+	inventory, _ := g.Vendors().Find().Unmanage(g.Unmanaged)
+	return inventory
 }
 
 // Login is the [login] section.
@@ -163,7 +180,9 @@ func (p Policy) Unknown() []string {
 
 // Fallback is the part of the policy that holds while the daemon is away. The mode is what "auto" came to.
 func (p Policy) Fallback(mode Mode) api.Fallback {
-	fallback := api.Fallback{Version: api.FallbackVersion, Mode: string(mode), Audit: !p.Enforce, Exempt: p.Exempt.Accounts}
+	fallback := api.Fallback{
+		Version: api.FallbackVersion, Mode: string(mode), Audit: !p.Enforce, Exempt: p.Exempt.Accounts, AMD: p.GPUs.AMD,
+	}
 	if p.Login.WithoutJob == Deny && mode == ModeSlurm {
 		fallback.NeedJob = p.Slurm.Services
 	}
@@ -175,7 +194,7 @@ func (p Policy) Fallback(mode Mode) api.Fallback {
 func Closed(last api.Fallback) Policy {
 	p := Default()
 	p.Mode, p.Exempt.Accounts, p.Booking.Overrun = cmp.Or(Mode(last.Mode), ModeAuto), last.Exempt, Never
-	p.Enforce = !last.Audit
+	p.Enforce, p.GPUs.AMD = !last.Audit, last.AMD
 	p.Booking.ExclusiveBlocksLogins = slices.ContainsFunc(last.Grants, func(grant api.Grant) bool { return grant.Bars != "" })
 	if len(last.NeedJob) > 0 {
 		p.Login.WithoutJob, p.Slurm.LookupFailure, p.Slurm.Services = Deny, Deny, last.NeedJob

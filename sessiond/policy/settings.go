@@ -34,6 +34,7 @@ func (p *Policy) settings() map[string]setting {
 		"exempt.units":         list(&p.Exempt.Units, unitGlob),
 		"gpus.unmanaged":       list(&p.GPUs.Unmanaged, gpu.CheckName),
 		"gpus.allow_control":   flag(&p.GPUs.AllowControl),
+		"gpus.amd":             flag(&p.GPUs.AMD),
 		"login.without_job":    oneOf(&p.Login.WithoutJob, Confine, Deny),
 		"login.confine_units":  list(&p.Login.ConfineUnits, unitName),
 		"slurm.adopt":          oneOf(&p.Slurm.Adopt, Always, OnRequest),

@@ -33,6 +33,7 @@ type Options struct {
 	DryRun   bool
 	Audit    *bool // nil leaves it to the policy
 	Docker   *bool // whether Docker's socket has the front; nil leaves that as it is
+	AMD      *bool // whether AMD's GPUs are managed; nil leaves it to the policy
 	KeepPAM  bool
 	Image    bool // the root is not the running system's
 	Exempt   []string
@@ -55,6 +56,7 @@ type plan struct {
 	Options
 	root       fs.FS
 	first      bool // the GPUs are not closed yet
+	closesAMD  bool // AMD's were not managed before
 	text       policy.Text
 	policy     policy.Policy
 	policyFile change
@@ -74,7 +76,7 @@ type plan struct {
 func stackFile(service string) string { return pamconf.Dir + "/" + service }
 
 func makePlan(ctx context.Context, options Options) (*plan, error) {
-	p := &plan{Options: options, root: os.DirFS("/"), first: !gate.FloorIsLaid(), inventory: gpu.Find()}
+	p := &plan{Options: options, root: os.DirFS("/"), first: !gate.FloorIsLaid()}
 	if pamconf.InstalledModule(p.root) == "" {
 		return nil, errors.New(pamconf.Module + ` is not in PAM's module directory. Install the package, ` +
 			`or run "make install" with PAMDIR set to that directory`)
@@ -82,10 +84,10 @@ func makePlan(ctx context.Context, options Options) (*plan, error) {
 	if err := firstFailure(doctor.Preflight(p.root)); err != nil {
 		return nil, err
 	}
-	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planStacks, p.checkExternSteps,
+	steps := []func(context.Context) error{checkSystemd, p.readPolicy, p.planAMD, p.planStacks, p.checkExternSteps,
 		p.planExemptions, p.planDisplays, p.planDocker, p.planBoot, p.planDaemon}
 	if p.Image {
-		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.checkImageMode, p.planStacks,
+		p.Admin, steps = "", []func(context.Context) error{p.readPolicy, p.planAMD, p.checkImageMode, p.planStacks,
 			p.planExemptions, p.planBoot}
 	}
 	for _, step := range steps {
@@ -174,12 +176,13 @@ func (p *plan) planExemptions(ctx context.Context) error {
 }
 
 func (p *plan) planDisplays(ctx context.Context) error {
-	if (!p.first || !p.policy.Enforce) && p.Displays != OpenDisplays {
+	if (!p.first && !p.closesAMD || !p.policy.Enforce) && p.Displays != OpenDisplays {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	inventory, _ := p.inventory.Unmanage(p.policy.GPUs.Unmanaged)
+	inventory.Cards = p.inQuestion(inventory.Cards)
 	for _, card := range inventory.Displays(ctx, p.root) {
 		problem := fmt.Sprintf("GPU %d (%s) drives a display. If it is closed, "+
 			"users who log in at that screen get no desktop.", card.Index, card.Model)

@@ -45,7 +45,7 @@ func (p *plan) show(ctx context.Context, out io.Writer) error {
 		"will be a proxy on "+front.PublicSocket+", and give each container the GPUs of the user who creates it")
 	item(p.front == ActionStop, front.SocketUnit, "will stop, and no longer be a proxy on "+front.PublicSocket)
 	var err error
-	if p.first && !p.Image {
+	if (p.first || p.closesAMD) && !p.Image {
 		err = p.showHolders(ctx, out)
 	}
 	p.showNotes(out)
@@ -107,12 +107,13 @@ func linesOnlyIn(text, other string) (lines []string) {
 }
 
 func (p *plan) showHolders(ctx context.Context, out io.Writer) error {
-	findings, err := new(holders.Scanner).Scan(p.inventory.Nodes())
+	cards := p.inQuestion(p.inventory.Cards)
+	findings, err := (&holders.Scanner{Indirect: p.inventory.Indirect()}).Scan(gpu.NodesOf(cards))
 	if err != nil {
 		return err
 	}
 	facts := holders.Facts{
-		Policy: p.policy, Cards: p.inventory.Cards, Account: holders.LookUpAccounts(ctx, p.policy),
+		Policy: p.policy, Cards: cards, Account: holders.LookUpAccounts(ctx, p.policy),
 		AtSeat: func(api.UID) bool { return false }, JobMayHave: func(gpu.Card) bool { return false },
 	}
 	if p.policy.Mode == policy.ModeBooking {

@@ -68,6 +68,8 @@ type nodeGRES struct {
 	files      []string
 	detects    bool
 	detectsMIG bool
+	detectsAMD bool       // in place of NVIDIA's
+	detectsAny bool       // whichever vendor's library it finds first
 	detectsNot bool       // AutoDetect=off
 	mps        api.Source // of a line that puts MPS on those files
 }
@@ -93,8 +95,9 @@ func (g GRES) of(node string) nodeGRES {
 			gres.mps = r.Source
 		}
 	}
-	gres.detects, gres.detectsNot = listsAny(detect, "nvml", "nvidia", "full"), listsAny(detect, "off")
+	gres.detects, gres.detectsNot = listsAny(detect, "nvml", "nvidia", "rsmi", "full"), listsAny(detect, "off")
 	gres.detectsMIG = listsAny(detect, "nvml", "full")
+	gres.detectsAMD, gres.detectsAny = listsAny(detect, "rsmi"), listsAny(detect, "full")
 	return gres
 }
 
@@ -153,8 +156,8 @@ func (g GRES) checkFiles(n *Node) error {
 			gres.Source,
 			fmt.Sprintf("gres.conf has files for only %d of node %s's %d GPUs, so every job can open the rest",
 				listed, n.Name, count),
-			fmt.Sprintf("list them all, as in \"NodeName=%s Name=gpu File=/dev/nvidia[0-%d]\", or set AutoDetect=nvml",
-				n.Name, count-1),
+			fmt.Sprintf("list them all, as in \"NodeName=%s Name=gpu File=/dev/nvidia[0-%d]\", or set AutoDetect=nvml "+
+				"(for AMD, rsmi)", n.Name, count-1),
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
@@ -55,8 +56,10 @@ func (gres nodeGRES) detect(inventory gpu.Inventory) (detected []gpu.Card) {
 	if !gres.detects {
 		return nil
 	}
-	detected = slices.Clone(inventory.Cards)
-	if !gres.detectsMIG {
+	switch detected = gpu.MadeBy(api.NVIDIA, inventory.Cards); {
+	case gres.detectsAMD, gres.detectsAny && len(detected) == 0:
+		detected = append(gpu.MadeBy(api.AMD, inventory.Cards), inventory.Integrated...)
+	case !gres.detectsMIG:
 		detected = slices.DeleteFunc(detected, gpu.Card.IsMIG)
 		for _, card := range inventory.Split {
 			detected = append(detected, gpu.Card{GPU: card})
@@ -106,8 +109,12 @@ func merge(wanted []gpuCount, listed []gresGPU, detected []gpu.Card) merged {
 		}
 	}
 	for _, w := range wanted {
+		fits := func(d gpu.Card) bool { return hasType(d, w.kind) }
+		if !slices.ContainsFunc(detected, fits) { // ROCm has names of its own, and an integrated GPU has none here
+			fits = func(d gpu.Card) bool { return d.Vendor == api.AMD && d.Model != "" }
+		}
 		for range min(w.count, len(detected)) {
-			take(&m.unused, func(d gpu.Card) bool { return hasType(d, w.kind) })
+			take(&m.unused, fits)
 		}
 	}
 	return m

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,22 +10,42 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 )
 
-// noDevices hides every GPU from CUDA. An unset variable shows them all.
+// noDevices hides every GPU from CUDA and from ROCm. An unset variable shows them all.
 const noDevices = "-1"
+
+// variables are those by which each vendor's runtime is told which GPUs to use. HIP obeys CUDA's too.
+var variables = map[api.Vendor]string{api.NVIDIA: "CUDA_VISIBLE_DEVICES", api.AMD: "ROCR_VISIBLE_DEVICES"}
+
+// TaskVariables returns what the calling task's environment should have, as NAME=value.
+func TaskVariables(getenv func(string) string, uuids bool) (env []string) {
+	for _, vendor := range []api.Vendor{api.NVIDIA, api.AMD} {
+		if value, change := taskEnv(getenv).visible(vendor, uuids); change {
+			env = append(env, variables[vendor]+"="+value)
+		}
+	}
+	return env
+}
 
 // VisibleDevices returns the CUDA_VISIBLE_DEVICES that the calling task should have, or false to
 // leave it alone. It has no error, since a TaskProlog that fails ends the job.
 func VisibleDevices(getenv func(string) string, uuids bool) (string, bool) {
-	task := taskEnv(getenv)
+	return taskEnv(getenv).visible(api.NVIDIA, uuids)
+}
+
+func (t taskEnv) visible(vendor api.Vendor, uuids bool) (string, bool) {
 	switch {
-	case !task.hasGPU() || gpu.AllFiltered(): // variables can be inherited; the filter cannot
+	case !t.hasGPU() || gpu.AllFiltered(): // variables can be inherited; the filter cannot
 		return noDevices, true
-	case !uuids || task.sharesGPU():
+	case !uuids || t.sharesGPU():
 		return "", false
 	}
-	gpus := gpu.Find().GPUs()
+	gpus := gpu.Vendors{vendor}.Find().GPUs()
 	open := gpu.Reachable(gpus)
-	return task.byUUID(slices.DeleteFunc(gpus, func(g api.GPU) bool { return !slices.Contains(open, g.Device) }))
+	gpus = slices.DeleteFunc(gpus, func(g api.GPU) bool { return !slices.Contains(open, g.Device) })
+	if vendor == api.AMD { // ROCm counts them in the order in which the driver found them, and not by address
+		slices.SortFunc(gpus, func(a, b api.GPU) int { return cmp.Compare(a.Device.Minor, b.Device.Minor) })
+	}
+	return byUUID(t(variables[vendor]), gpus)
 }
 
 // taskEnv looks up a task's variables.
@@ -38,11 +59,11 @@ func (t taskEnv) sharesGPU() bool {
 	return t("SLURM_SHARDS_ON_NODE") != "" || t("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") != ""
 }
 
-// byUUID rewrites CUDA_VISIBLE_DEVICES, whose numbers count the GPUs that the task can reach.
+// byUUID rewrites a variable's value, whose numbers count the GPUs that the task can reach.
 // It returns false unless it can name every one.
-func (t taskEnv) byUUID(reachable []api.GPU) (string, bool) {
+func byUUID(value string, reachable []api.GPU) (string, bool) {
 	var uuids []string
-	for item := range strings.SplitSeq(t("CUDA_VISIBLE_DEVICES"), ",") {
+	for item := range strings.SplitSeq(value, ",") {
 		i, err := strconv.Atoi(item)
 		if err != nil || i < 0 || i >= len(reachable) || reachable[i].UUID == "" {
 			return "", false

@@ -8,14 +8,12 @@ import (
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/slurm"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/when"
 )
 
-const (
-	visibleDevices = "CUDA_VISIBLE_DEVICES"
-	jobVariable    = "SLURM_JOB_ID"
-)
+const jobVariable = "SLURM_JOB_ID"
 
 // NotYet is the kind of the note about a booking that has not started.
 const NotYet = "not-yet"
@@ -171,25 +169,34 @@ func mayName(entry string, gpu api.GPU) bool {
 	return false
 }
 
-// staleVariable says how CUDA_VISIBLE_DEVICES hides what the kernel allows. CUDA stops at the first entry that it cannot use.
+// staleVariable says how CUDA_VISIBLE_DEVICES, or its like, hides what the kernel allows.
 func (f Facts) staleVariable() string {
-	value, set := f.Subject.Env[visibleDevices]
-	if !set || len(f.Open) == 0 {
-		return ""
+	for _, index := range f.Open {
+		runtime := gpu.RuntimeOf(f.gpu(index))
+		open := slices.DeleteFunc(slices.Clone(f.Open), func(i int) bool {
+			return gpu.RuntimeOf(f.gpu(i)).Name != runtime.Name
+		})
+		for _, name := range runtime.Variables {
+			value, set := f.Subject.Env[name]
+			if hidden := len(open) - f.usable(value, open); set && hidden > 0 {
+				return fmt.Sprintf("%s=%.60s hides %d of these GPUs from %s, which numbers them from 0. "+
+					"To use them all: unset %[1]s", name, api.Text(value), hidden, runtime.Name)
+			}
+		}
 	}
-	usable := 0
+	return ""
+}
+
+// usable counts the entries of such a variable before the first that names no open GPU, where the runtime stops.
+func (f Facts) usable(value string, open []int) (count int) {
 	for entry := range strings.SplitSeq(value, ",") {
 		entry = strings.TrimSpace(entry)
 		index, err := strconv.Atoi(entry)
-		byUUID := slices.ContainsFunc(f.Open, func(open int) bool { return mayName(entry, f.gpu(open)) })
-		if (err != nil || index < 0 || index >= len(f.Open)) && !byUUID {
+		byUUID := slices.ContainsFunc(open, func(i int) bool { return mayName(entry, f.gpu(i)) })
+		if (err != nil || index < 0 || index >= len(open)) && !byUUID {
 			break
 		}
-		usable++
+		count++
 	}
-	if usable >= len(f.Open) {
-		return ""
-	}
-	return fmt.Sprintf("%s=%.60s hides %d of these GPUs from CUDA, which numbers them from 0. "+
-		"To use them all: unset %[1]s", visibleDevices, api.Text(value), len(f.Open)-usable)
+	return count
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/slow"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
@@ -102,9 +103,9 @@ func environment(pid int) map[string]string {
 		proc, _ := procfs.NewProc(pid) // one that has ended has none
 		return proc.Environ()
 	})
-	env := map[string]string{}
+	env, wanted := map[string]string{}, append(gpu.VisibilityVariables(), jobVariable)
 	for _, variable := range variables {
-		if name, value, _ := strings.Cut(variable, "="); slices.Contains([]string{visibleDevices, jobVariable}, name) {
+		if name, value, _ := strings.Cut(variable, "="); slices.Contains(wanted, name) {
 			env[name] = value
 		}
 	}

@@ -74,7 +74,7 @@ func TestContainersFollowTheirUsersBookings(t *testing.T) {
 		alice.run("docker inspect -f '{{(index .HostConfig.DeviceRequests 0).DeviceIDs}}' "+
 			"$(docker create --network none --gpus 2 lab true)"),
 		"[GPU-5ab5717e-0000-4000-8000-000000000001 GPU-5ab5717e-0000-4000-8000-000000000003]")
-	alice.fails(1, "docker create --gpus 3 lab true", "asks for 3 of your GPUs, but you have GPUs 1,3")
+	alice.fails(1, "docker create --gpus 3 lab true", "more GPUs (3) than you have: you have GPUs 1,3")
 	bob.fails(1, "docker create --gpus device=1 lab true", "GPU 1 is not yours", "sessiond book")
 	if _, err := root(t).Run("docker run --rm --privileged lab true"); err == nil {
 		wantOpened(t, alice.run("docker run --rm --privileged -v /dev:/dev lab try-open"), gpuNodes(1, 3))

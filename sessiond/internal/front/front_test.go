@@ -24,16 +24,21 @@ func amended(t *testing.T, body string) string {
 			Device: api.Device{Major: 195, Minor: uint32(2 - i)},
 		}})
 	}
+	return amendedFor(t, share{all: cards, own: cards[1:]}, body)
+}
+
+// amendedFor has any warning before the body.
+func amendedFor(t *testing.T, s share, body string) string {
 	r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/containers/create", strings.NewReader(body))
-	_, err := amend(r, 1, func(_ context.Context, _ int, c *creation) (string, error) {
+	warning, err := amend(r, 1, func(_ context.Context, _ int, c *creation) (string, error) {
 		c.parent += "p"
-		return share{all: cards, own: cards[1:]}.hold(c)
+		return s.hold(c)
 	})
 	if err != nil {
 		return err.Error()
 	}
 	text, _ := io.ReadAll(r.Body)
-	return string(text)
+	return warning + string(text)
 }
 
 func TestCreateKeepsWhatItDoesNotKnow(t *testing.T) {
@@ -57,7 +62,7 @@ func TestRequestsForGPUsAreHeldToTheCallers(t *testing.T) {
 	for request, want := range map[string]string{
 		`"Capabilities":[["gpu"]],"Count":2,"New":1`:         `"Count":0,"DeviceIDs":["GPU-bbbb","2"],"New":1}`,
 		`"Capabilities":[["gpu"]],"Count":-1`:                `"Count":-1}`,
-		`"Capabilities":[["gpu"]],"Count":3`:                 "asks for 3 of your GPUs",
+		`"Capabilities":[["gpu"]],"Count":3`:                 "asks for more GPUs (3) than you have",
 		`"Capabilities":[["gpu"]],"Driver":"amd","Count":3`:  `"Count":3`,
 		`"Driver":"nvidia","DeviceIDs":["1","2:0"]`:          `"DeviceIDs":["1","2:0"]`,
 		`"Driver":"nvidia","DeviceIDs":["0000:01:00.0"]`:     `"DeviceIDs":["0000:01:00.0"]`,
@@ -75,6 +80,37 @@ func TestRequestsForGPUsAreHeldToTheCallers(t *testing.T) {
 	got := amended(t, `{"HostConfig":{"Devices":[{"PathOnHost":"/dev/nvidia2"}]}}`)
 	if !strings.Contains(got, notYours) {
 		t.Errorf("another's node: got %s", got)
+	}
+}
+
+func TestRequestsForAMDGPUs(t *testing.T) {
+	nvidia := gpu.Card{GPU: api.GPU{Vendor: api.NVIDIA, UUID: "GPU-aaaa"}}
+	amd := func(index int) gpu.Card {
+		render := api.Device{Major: gpu.DRMMajor, Minor: uint32(128 + index)}
+		return gpu.Card{GPU: api.GPU{Vendor: api.AMD, Index: index, Device: render}}
+	}
+	only, both := []gpu.Card{amd(1), amd(2)}, []gpu.Card{nvidia, amd(1), amd(2)}
+	const gpus, device = `"DeviceRequests":[{"Capabilities":[["gpu"]],"Count":%s}]`, `"Devices":[{"PathOnHost":%q}]`
+	for _, c := range []struct {
+		all, own          []gpu.Card
+		form, value, want string
+	}{
+		{only, only[1:], gpus, "1", `"Count":-1`},
+		{only, only[1:], gpus, "2", "than you have: you have AMD GPU 2"},
+		{only, nil, gpus, "-1", "you have no AMD GPU now"},
+		{both, only, gpus, "1", "than you have: you have no NVIDIA GPU"},
+		{both, []gpu.Card{amd(1), nvidia}, gpus, "1", `"DeviceIDs":["GPU-aaaa"]`},
+		{both, only, gpus, `2,"Driver":"amd"`, `"Count":-1`},
+		{both, both[:1], device, "/dev/kfd", "you have no AMD GPU now"},
+		{both, only[1:], device, "/dev/dri/renderD129", `GPU 1 is not yours: you have GPU 2. To give the container ` +
+			`all of your GPUs, use "--device /dev/kfd --device /dev/dri"`},
+		{both, only[1:], device, "/dev/dri/renderD130", "CgroupParent"},
+	} {
+		request := fmt.Sprintf(c.form, c.value)
+		got := amendedFor(t, share{all: c.all, own: c.own}, `{"HostConfig":{`+request+`}}`)
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s, with %d of %d: got %s, want %s", request, len(c.own), len(c.all), got, c.want)
+		}
 	}
 }
 

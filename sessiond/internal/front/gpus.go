@@ -1,13 +1,16 @@
 package front
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/amdgpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
 )
 
@@ -16,65 +19,128 @@ import (
 type share struct {
 	all, own []gpu.Card
 	advice   string // how to get more
+	noun     string // for one of the GPUs, where they are only one vendor's
 }
 
 // mentionsGPUs reports whether a share is needed at all.
 func (c *creation) mentionsGPUs() bool {
 	return len(c.requests) > 0 || slices.ContainsFunc(c.devices, func(d struct{ PathOnHost string }) bool {
-		return strings.HasPrefix(d.PathOnHost, "/dev/nvidia")
+		return strings.HasPrefix(d.PathOnHost, "/dev/nvidia") || strings.HasPrefix(d.PathOnHost, "/dev/dri/") ||
+			d.PathOnHost == amdgpu.KFDPath
 	})
 }
 
+// of returns the part of the share that is one vendor's.
+func (s share) of(vendor api.Vendor) share {
+	return share{gpu.MadeBy(vendor, s.all), gpu.MadeBy(vendor, s.own), s.advice, nouns[vendor]}
+}
+
+var nouns = map[api.Vendor]string{api.NVIDIA: "NVIDIA GPU", api.AMD: "AMD GPU"}
+
 // hold makes a count mean the caller's own GPUs, and refuses the names of any others.
 func (s share) hold(c *creation) (warning string, err error) {
+	amd := s.of(api.AMD)
 	for _, device := range c.devices {
 		if err := s.check(func(card gpu.Card) bool { return card.Path() == device.PathOnHost }); err != nil {
 			return "", err
 		}
+		if device.PathOnHost == amdgpu.KFDPath && len(amd.all) > 0 {
+			warning = amd.warning()
+		}
 	}
 	for _, request := range c.requests {
-		var driver string
-		var count int
-		var names []string
-		var capabilities [][]string
-		if err := errors.Join(request.get("Driver", &driver), request.get("Count", &count),
-			request.get("DeviceIDs", &names), request.get("Capabilities", &capabilities)); err != nil {
+		more, err := s.holdRequest(request)
+		if err != nil {
 			return "", err
 		}
-		if driver == "cdi" {
-			names = cdiNames(names)
-		} else if driver != "nvidia" && (driver != "" || !slices.Contains(slices.Concat(capabilities...), "gpu")) {
-			continue
-		}
-		for _, name := range names {
-			if err := s.check(func(card gpu.Card) bool { return isNamed(card, name) }); err != nil {
-				return "", err
-			}
-		}
-		switch {
-		case count > len(s.own):
-			return "", fmt.Errorf("the container asks for %d of your GPUs, but you have %s. %s",
-				count, s.phrase(), s.advice)
-		case count > 0 && len(names) == 0:
-			request.set("Count", 0)
-			request.set("DeviceIDs", namesOf(s.own[:count]))
-		// "All" stays as it is. The container then has every node, and opens those that its slice allows at the time.
-		case len(s.own) == 0 && (count < 0 || slices.Contains(names, "all")):
-			warning = "you have no GPU now, so the container has none. " + s.advice
-		}
+		warning = cmp.Or(more, warning)
 	}
 	return warning, nil
 }
 
-func (s share) check(named func(gpu.Card) bool) error {
-	if i := slices.IndexFunc(s.all, named); i >= 0 && !slices.ContainsFunc(s.own, named) {
-		return fmt.Errorf(`GPU %d is not yours: you have %s. Use "--gpus all" for all of your own. %s`,
-			s.all[i].Index, s.phrase(), s.advice)
+func (s share) holdRequest(request object) (warning string, _ error) {
+	var driver string
+	var count int
+	var names []string
+	var capabilities [][]string
+	if err := errors.Join(request.get("Driver", &driver), request.get("Count", &count),
+		request.get("DeviceIDs", &names), request.get("Capabilities", &capabilities)); err != nil {
+		return "", err
 	}
-	return nil
+	// Without a driver's name, Docker picks that of whichever vendor's container toolkit is installed.
+	anyGPU := driver == "" && slices.Contains(slices.Concat(capabilities...), "gpu")
+	amd := s.of(api.AMD)
+	switch {
+	case driver == "amd" || anyGPU && len(amd.all) > 0 && len(amd.all) == len(s.all):
+		return amd.holdCount(request, count)
+	case driver == "cdi":
+		names = cdiNames(names)
+	case driver != "nvidia" && !anyGPU:
+		return "", nil
+	}
+	if len(amd.all) > 0 {
+		s = s.of(api.NVIDIA)
+	}
+	for _, name := range names {
+		if err := s.check(func(card gpu.Card) bool { return isNamed(card, name) }); err != nil {
+			return "", err
+		}
+	}
+	switch {
+	case count > len(s.own):
+		return "", s.tooFew(count)
+	case count > 0 && len(names) == 0:
+		request.set("Count", 0)
+		request.set("DeviceIDs", namesOf(s.own[:count]))
+	// "All" stays as it is. The container then has every node, and opens those that its slice allows at the time.
+	case count < 0 || slices.Contains(names, "all"):
+		return s.warning(), nil
+	}
+	return "", nil
 }
 
-func (s share) phrase() string { return state.IndexesOf(s.own).Phrase() }
+// holdCount is for AMD's toolkit, which numbers the GPUs in its own way and would take the machine's first ones.
+// A count becomes "all", of which the container's slice opens only the caller's.
+func (s share) holdCount(request object, count int) (warning string, _ error) {
+	switch {
+	case len(s.all) == 0: // they are not managed
+		return "", nil
+	case count > len(s.own):
+		return "", s.tooFew(count)
+	case count > 0:
+		request.set("Count", -1)
+	}
+	return s.warning(), nil
+}
+
+func (s share) warning() string {
+	if len(s.own) > 0 {
+		return ""
+	}
+	return fmt.Sprintf("you have %s now, so the container cannot use one. %s", s.phrase(), s.advice)
+}
+
+func (s share) tooFew(count int) error {
+	return fmt.Errorf("the container asks for more GPUs (%d) than you have: you have %s. %s",
+		count, s.phrase(), s.advice)
+}
+
+func (s share) check(named func(gpu.Card) bool) error {
+	i := slices.IndexFunc(s.all, named)
+	if i < 0 || slices.ContainsFunc(s.own, named) {
+		return nil
+	}
+	flags := "--gpus all"
+	if s.all[i].Vendor == api.AMD {
+		flags = "--device /dev/kfd --device /dev/dri"
+	}
+	return fmt.Errorf(`GPU %d is not yours: you have %s. To give the container all of your GPUs, use %q. %s`,
+		s.all[i].Index, s.phrase(), flags, s.advice)
+}
+
+func (s share) phrase() string {
+	return strings.Replace(state.IndexesOf(s.own).Phrase(), "GPU", cmp.Or(s.noun, "GPU"), 1)
+}
 
 // isNamed knows the container toolkit's names: an index, "INDEX:INSTANCE" for MIG, a PCI address,
 // and a UUID or its start.

@@ -78,12 +78,12 @@ func readRules() (r rules) {
 
 // giveGPUs holds a request to its caller's GPUs, and opens them on the slice of a run or a job.
 func (r rules) giveGPUs(ctx context.Context, c caller, origin container.Origin, request *creation) (string, error) {
-	inventory := findGPUs()
+	inventory := r.findGPUs()
 	own, err := r.ownGPUs(ctx, c, origin, inventory)
 	if err != nil {
 		return "", fmt.Errorf("it is not known which GPUs you have, so try again: %w", err)
 	}
-	warning, err := share{inventory.Cards, own, r.advice(origin)}.hold(request)
+	warning, err := share{all: inventory.Cards, own: own, advice: r.advice(origin)}.hold(request)
 	cgroup := c.lifetime(origin)
 	if err != nil || cgroup == "" {
 		return warning, err
@@ -102,8 +102,8 @@ func (r rules) giveGPUs(ctx context.Context, c caller, origin container.Origin, 
 }
 
 // findGPUs takes a card to be managed if the daemon has made a probe node for it.
-func findGPUs() gpu.Inventory {
-	inventory := gpu.Find()
+func (r rules) findGPUs() gpu.Inventory {
+	inventory := policy.GPUs{AMD: r.fallback.AMD}.Find()
 	for i, card := range inventory.Cards {
 		_, err := os.Stat(filepath.Join(api.ProbeDir, card.Device.String()))
 		inventory.Cards[i].Managed = !errors.Is(err, os.ErrNotExist)
@@ -135,7 +135,7 @@ func (r rules) grant(
 	}
 	defer manager.Close()
 	// The container toolkit would load it, but no rule can name a driver before it has a major.
-	if _, loaded := inventory.Shared[gpu.UVM]; !loaded && len(own) > 0 {
+	if _, loaded := inventory.Shared[gpu.UVM]; !loaded && len(gpu.MadeBy(api.NVIDIA, own)) > 0 {
 		_ = gate.RunJob(ctx, func(done chan<- string) (int, error) { // the GPUs open without it
 			return manager.StartUnitContext(ctx, gpu.LoadUVMUnit, "replace", done)
 		})

@@ -32,15 +32,20 @@ type Drivers struct {
 }
 
 // NewDrivers reads the first inventory.
-func NewDrivers(manager *gate.Systemd) (*Drivers, state.Devices) {
+func NewDrivers(manager *gate.Systemd, vendors gpu.Vendors) (*Drivers, state.Devices) {
 	d := &Drivers{systemd: manager, inventory: newInventory(os.DirFS("/")), details: newDetails()}
+	d.inventory.vendors = vendors
 	d.read(true)
 	return d, d.last
 }
 
 // read reports whether anything has changed.
 func (d *Drivers) read(again bool) (changed bool) {
-	changed = d.inventory.read(again)
+	if changed = d.inventory.read(again); changed {
+		if err := d.inventory.last.Inventory.SharePartitions(); err != nil {
+			slog.Warn("the list of the GPUs' partitions cannot be saved: " + err.Error())
+		}
+	}
 	next := d.inventory.last
 	next.Inventory = d.details.addTo(next.Inventory)
 	changed, d.last = changed || !reflect.DeepEqual(next, d.last), next
@@ -72,7 +77,7 @@ func (d *Drivers) refresh(ctx context.Context, e *engine.Engine, again bool) {
 }
 
 func (d *Drivers) tell(ctx context.Context, e *engine.Engine, again bool) {
-	if d.read(again) {
+	if d.inventory.vendors = e.Snapshot().Policy.GPUs.Vendors(); d.read(again) {
 		d.untold, d.triedUVM = true, false
 	}
 	d.untold = d.untold && e.SetDevices(ctx, d.last) != nil
@@ -117,10 +122,10 @@ func (d *Drivers) Follow(ctx context.Context, e *engine.Engine) {
 	}
 }
 
-// restBetweenSurveys is short where there is MIG. The kernel does not announce a new layout, and until the rules
-// follow it, the nodes of a destroyed instance lead to whichever one takes its place.
+// restBetweenSurveys is short where a card is split. The kernel does not announce a new layout, and until the
+// rules follow it, the nodes of a destroyed instance lead to whichever one takes its place.
 func restBetweenSurveys(s *state.Snapshot) time.Duration {
-	if len(s.Inventory.Split) > 0 {
+	if len(s.Inventory.Split) > 0 || slices.ContainsFunc(s.Inventory.Cards, gpu.Card.IsPart) {
 		return time.Second
 	}
 	return surveyInterval

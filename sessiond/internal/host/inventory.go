@@ -14,28 +14,32 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/slow"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/state"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/policy"
 )
 
 // inventory reads the GPUs so that one which is stuck costs neither the others nor the daemon.
 type inventory struct {
-	root   fs.FS
-	pool   *slow.Pool
-	survey gpu.Survey
-	recent *slow.Recents[string, gpu.Information] // since the survey last changed
-	known  map[string]gpu.Information             // the last answer for each GPU that is still on its bus
-	last   state.Devices
+	root    fs.FS
+	vendors gpu.Vendors
+	pool    *slow.Pool
+	survey  gpu.Survey
+	recent  *slow.Recents[string, gpu.Information] // since the survey last changed
+	known   map[string]gpu.Information             // the last answer for each GPU that is still on its bus
+	last    state.Devices
 }
 
 func newInventory(root fs.FS) *inventory {
 	const mostGPUs = 256
-	return &inventory{root: root, pool: slow.NewPool(mostGPUs), known: map[string]gpu.Information{}}
+	return &inventory{
+		root: root, vendors: policy.GPUs{}.Vendors(), pool: slow.NewPool(mostGPUs), known: map[string]gpu.Information{},
+	}
 }
 
 var informationTiming = slow.Timing{Patience: 3 * time.Second, Timeout: 30 * time.Second}
 
 // read reports whether anything has changed. Unless again is set, it asks the driver only if the survey has.
 func (inv *inventory) read(again bool) (changed bool) {
-	survey, err := gpu.TakeSurvey(inv.root)
+	survey, err := inv.vendors.TakeSurvey(inv.root)
 	if err != nil { // the GPUs are no less there
 		changed, inv.last.InventoryErr = inv.last.InventoryErr == nil, fmt.Errorf("the GPUs cannot be listed: %w", err)
 		return changed
@@ -43,7 +47,7 @@ func (inv *inventory) read(again bool) (changed bool) {
 	if changed = !reflect.DeepEqual(survey, inv.survey); changed {
 		inv.survey, inv.recent = survey, new(slow.Recents[string, gpu.Information])
 		maps.DeleteFunc(inv.known, func(bus string, _ gpu.Information) bool {
-			return !slices.Contains(survey.Buses, bus)
+			return !slices.Contains(survey.Addresses(), bus)
 		})
 	} else if !again {
 		return false
@@ -55,7 +59,7 @@ func (inv *inventory) read(again bool) (changed bool) {
 }
 
 func (inv *inventory) gather() (devices state.Devices) {
-	buses := inv.survey.Buses
+	buses := inv.survey.Addresses()
 	answers, errs := make([]gpu.Information, len(buses)), make([]error, len(buses))
 	var asking sync.WaitGroup
 	for i, bus := range buses {
@@ -75,7 +79,7 @@ func (inv *inventory) gather() (devices state.Devices) {
 		case known && !taken[info.Minor]: // else the driver has been loaded again, and has given out other minors
 			devices.Outdated = append(devices.Outdated, bus)
 		case errors.Is(err, slow.ErrNoAnswer):
-			return info, fmt.Errorf("the NVIDIA driver does not answer for the GPU at %s, which stays closed", bus)
+			return info, fmt.Errorf("the driver does not answer for the GPU at %s, which stays closed", bus)
 		default:
 			return info, fmt.Errorf("the GPU at %s cannot be read, and stays closed: %w", bus, err)
 		}
@@ -85,9 +89,10 @@ func (inv *inventory) gather() (devices state.Devices) {
 }
 
 func (inv *inventory) ask(bus string) (gpu.Information, error) {
+	survey := inv.survey // the call may outlast it
 	return inv.recent.Of(bus).Get(informationTiming, func(ctx context.Context) (gpu.Information, error) {
 		return slow.Do(ctx, inv.pool, bus, func() (gpu.Information, error) {
-			return gpu.ReadInformation(inv.root, bus)
+			return survey.Describe(inv.root, bus)
 		})
 	})
 }

@@ -35,6 +35,7 @@ func NewScanner(bus *dbus.Conn, accounts *Accounts, jobs *jobs.Registry) *Scanne
 // Scan finds the holders. It asks logind and Slurm only where their answer would decide.
 func (sc *Scanner) Scan(ctx context.Context, s *state.State) (scan state.Scan, err error) {
 	sc.processes.UVM = api.Device{Major: s.Inventory.Shared[gpu.UVM]}
+	sc.processes.Indirect = s.Inventory.Indirect()
 	if scan.Findings, err = sc.processes.Scan(s.Inventory.Nodes()); err != nil {
 		return scan, err
 	}

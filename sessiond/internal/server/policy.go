@@ -8,7 +8,7 @@ import (
 )
 
 // laterKeys are the lines of a policy that the first release's client refuses.
-var laterKeys = regexp.MustCompile(`(?m)^(?:idle_load_release|idle_load_percent|queue) = .*\n`)
+var laterKeys = regexp.MustCompile(`(?m)^(?:idle_load_release|idle_load_percent|queue|amd) = .*\n`)
 
 // withoutLaterDefaults leaves those out where they say nothing, so that such a client can still show the policy.
 func withoutLaterDefaults(text string) string {
