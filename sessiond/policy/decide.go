@@ -12,12 +12,12 @@ import (
 const NoJobs = "you have no active jobs on this node"
 
 // AdviceGetGPU is for a login that has no job to enter.
-const AdviceGetGPU = "To get one: srun --gres=gpu:1 --pty bash"
+const AdviceGetGPU = "To get a GPU: srun --gres=gpu:1 --pty bash"
 
 const (
 	adviceAttach  = "To enter your job: sessiond attach"
-	advicePick    = "See them with \"sessiond job list\", and enter one with \"sessiond attach JOB\"."
-	adviceStayOut = "To log in outside your jobs: sessiond job use none"
+	advicePick    = `To see your jobs: "sessiond job list". To enter one: "sessiond attach JOB".`
+	adviceStayOut = "To keep your next logins out of your jobs: sessiond job use none"
 )
 
 // Facts is what is known of a user who is not exempt.
@@ -49,7 +49,7 @@ func (p Policy) Decide(f Facts) api.Placement {
 	case choice == api.ChooseNone:
 		return Confine.place(`you chose "sessiond job use none"`, adviceAttach)
 	case choice != api.ChooseAuto && p.Slurm.Adopt == OnRequest:
-		return Confine.place("logins here join a job only on request", adviceAttach)
+		return Confine.place("on this node, a login joins a job only on request", adviceAttach)
 	case len(running) == 1:
 		return p.adopt(running[0])
 	}
@@ -59,7 +59,7 @@ func (p Policy) Decide(f Facts) api.Placement {
 	if p.Slurm.SeveralJobs == Newest {
 		return p.adopt(running[0])
 	}
-	return p.Slurm.SeveralJobs.place("you have several jobs on this node, and it is not known which you mean", advicePick)
+	return p.Slurm.SeveralJobs.place("you have several jobs on this node, and have not chosen one", advicePick)
 }
 
 // AdoptionFailed places a login whose job could not be joined.
@@ -86,7 +86,7 @@ func (p Policy) JobToAttach(wanted api.JobID, jobs []api.Job, choice api.Choice)
 	case len(running) == 1 || p.Slurm.SeveralJobs == Newest:
 		return running[0], nil
 	}
-	return 0, fmt.Errorf("you have several jobs on this node: %v; name one: sessiond attach JOB", running)
+	return 0, fmt.Errorf("you have several jobs on this node: %v. Choose one: sessiond attach JOB", running)
 }
 
 // CheckRunning says why a job, unless it is one of jobs and running, cannot be joined.
@@ -94,7 +94,7 @@ func CheckRunning(id api.JobID, jobs []api.Job) error {
 	i := slices.IndexFunc(jobs, func(job api.Job) bool { return job.ID == id })
 	switch {
 	case i < 0:
-		return fmt.Errorf("you have no job %d running on this node; see yours with: sessiond job list", id)
+		return fmt.Errorf("you have no job %d running on this node. To see your jobs: sessiond job list", id)
 	case jobs[i].State != api.Running:
 		return errors.New(jobs[i].Obstacle())
 	}

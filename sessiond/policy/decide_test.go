@@ -79,7 +79,7 @@ func TestJobToAttach(t *testing.T) {
 		"the named job":              {"", 1, "2", 1, ""},
 		"the chosen job":             {ask, 0, "1", 1, ""},
 		"the newest, despite none":   {"", 0, api.ChooseNone, 2, ""},
-		"no guess where none is let": {ask, 0, "", 0, "name one"},
+		"no guess where none is let": {ask, 0, "", 0, "Choose one"},
 		"not someone else's":         {"", 7, "", 0, "you have no job 7"},
 	} {
 		job, err := mustParse(t, c.policy).JobToAttach(c.wanted, running(2, 1), c.choice)

@@ -80,7 +80,7 @@ func Set[V ~string | bool | []string](t Text, key string, value V) (Text, error)
 	}
 	edited := t[:span[0]] + Text(line) + t[span[1]:]
 	if _, err := Parse(File, []byte(edited)); err != nil {
-		return t, fmt.Errorf("cannot write %s = %s to %s; put it there yourself (%w)", key, literal, File, err)
+		return t, fmt.Errorf("cannot write %s = %s to %s; add that line by hand (%w)", key, literal, File, err)
 	}
 	return edited, nil
 }

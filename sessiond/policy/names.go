@@ -12,7 +12,8 @@ import (
 // accountName allows inner spaces, which Active Directory's groups have.
 func accountName(name string) error {
 	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",:\x00\n") || strings.ContainsAny(name[:1], "%@") {
-		return fmt.Errorf(`%.80q is not a name; give each by itself, as in ["a", "b"]`, name)
+		return fmt.Errorf(`%.80q is not a user or group name; put each name in its own quotes, `+
+			`with no %% or @ in front, such as ["alice", "bob"]`, name)
 	}
 	return nil
 }
@@ -21,14 +22,15 @@ var plainPattern = regexp.MustCompile(`^[\w.-]{1,200}$`)
 
 func plainName(name string) error {
 	if !plainPattern.MatchString(name) {
-		return fmt.Errorf("%.80q is not one name of letters, digits, dots and dashes", name)
+		return fmt.Errorf("%.80q is not a valid name; use only letters, digits, dots, dashes and underscores", name)
 	}
 	return nil
 }
 
 func serviceName(name string) error {
 	if api.Unattended(name) {
-		return fmt.Errorf("%s is never adopted: its jobs would end with whichever Slurm job was running", name)
+		return fmt.Errorf("%s cannot be listed, because the commands that it runs would be killed "+
+			"when the Slurm job that they joined ends", name)
 	}
 	return plainName(name)
 }
@@ -51,9 +53,10 @@ func unitName(name string) error {
 	case !unitPattern.MatchString(name):
 		return fmt.Errorf(`%.80q is not a service or a slice; give its full name, such as "jupyterhub.service"`, name)
 	case strings.HasSuffix(name, "@.service"):
-		return fmt.Errorf("%q is a template; name the slice of its instances, which \"systemctl status\" shows", name)
+		return fmt.Errorf(`%q is a template; list the slice that its instances run in instead. `+
+			`To find that slice, run "systemctl status" on one instance`, name)
 	case vitalUnits.MatchString(name):
-		return fmt.Errorf("%q cannot be confined: jobs or administrators would lose their GPUs", name)
+		return fmt.Errorf("%q cannot be confined, because Slurm jobs or administrators would lose their GPUs", name)
 	}
 	return nil
 }
@@ -62,7 +65,8 @@ var unitGlobPattern = regexp.MustCompile(`^[\w:.\\@*-]{1,200}\.(service|scope|sl
 
 func unitGlob(name string) error {
 	if !unitGlobPattern.MatchString(name) {
-		return fmt.Errorf(`%.80q is not a service, a scope or a slice; give its full name, such as "ollama.service" or "runner-*.service"`, name)
+		return fmt.Errorf(`%.80q is not a service, a scope or a slice; give its full name, `+
+			`such as "ollama.service" or "runner-*.service"`, name)
 	}
 	return nil
 }

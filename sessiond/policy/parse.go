@@ -45,7 +45,8 @@ func Read(path string) ([]byte, error) {
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileSize+1))
 	if err == nil && len(text) > maxFileSize {
-		err = fmt.Errorf("%s is over the limit of %d KiB; exempt a group in place of a long list of users", path, maxFileSize>>10)
+		err = fmt.Errorf("%s is over the limit of %d KiB. If it lists many users, put them in a group and list that",
+			path, maxFileSize>>10)
 	}
 	return text, err
 }
@@ -81,7 +82,8 @@ func syntaxError(name string, text []byte, err error) error {
 	lines := bytes.Split(text, []byte("\n"))
 	line := bytes.TrimSpace(lines[min(row, len(lines))-1])
 	line = bytes.ReplaceAll(line, []byte("\u00a0"), []byte("<no-break space>")) // as pasted from a web page
-	return fmt.Errorf(`%s:%d: cannot read %#.80q: %s; write each key once, as key = "word", key = ["a", "b"] or key = true`,
+	return fmt.Errorf(`%s:%d: cannot read %#.80q: %s. Each key may appear only once, `+
+		`and must look like key = "word", key = ["a", "b"] or key = true`,
 		name, row, line, strings.TrimPrefix(err.Error(), "toml: "))
 }
 
@@ -136,7 +138,8 @@ func (r *reader) keyValue(prefix string, node *unstable.Node) {
 			r.keyValue(key+".", children.Node())
 		}
 	case overrideSection.MatchString(key):
-		r.problem(line, "%.80s: a limit goes under the name of its user or group, as in [booking.groups.students]", key)
+		r.problem(line, "%.80s: put this limit in a section that names the user or group, "+
+			"such as [booking.groups.students]", key)
 	default:
 		r.problem(line, "unknown key %.80q; did you mean %s?", key, r.nearestKey(key))
 	}

@@ -25,7 +25,7 @@ func (p *Policy) serviceSetting(key string) setting {
 			return err
 		}
 		if len(gpus) == 0 {
-			return errors.New("name at least one GPU; a unit that is to have none goes in login.confine_units")
+			return errors.New("list at least one GPU. To give a unit no GPU, put it in login.confine_units instead")
 		}
 		if p.Services == nil {
 			p.Services = map[string][]string{}

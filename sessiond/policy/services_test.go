@@ -19,8 +19,8 @@ func TestServicesAreReadHoweverTheyAreWritten(t *testing.T) {
 	for text, want := range map[string]string{
 		"services.ollama = ['3b:00.0']":          "give its full name",
 		"services.'a.service' = ['3']":           "is not a GPU's UUID or PCI address",
-		"services.'a.service' = '3b:00.0'":       "want a list",
-		"services.'a.service' = []":              "name at least one GPU",
+		"services.'a.service' = '3b:00.0'":       "must be a list",
+		"services.'a.service' = []":              "list at least one GPU",
 		"services.'ssh.service' = ['3b:00.0']":   "cannot be confined",
 		"[service]":                              "did you mean [services]",
 		"[services.'a.service']\ngpus = ['3b:']": "did you mean [services]",

@@ -98,7 +98,8 @@ func (p *Policy) overrideSetting(key string) setting {
 			o.Horizon = new(when.Duration)
 			(*overrides)[name], err = o, duration(o.Horizon, 0)(value)
 		default:
-			err = errors.New("only max_gpus, max_duration and horizon can be set for a user or a group; put other keys under [booking]")
+			err = errors.New("only max_gpus, max_duration and horizon can be set for a user or a group; " +
+				"put other keys under [booking]")
 		}
 		return cmp.Or(accountName(name), err)
 	}
@@ -107,7 +108,7 @@ func (p *Policy) overrideSetting(key string) setting {
 func number(field *int, least, most int) setting {
 	return func(value *unstable.Node) (err error) {
 		if *field, err = strconv.Atoi(string(value.Data)); err != nil || value.Kind != unstable.Integer || *field < least || *field > most {
-			return fmt.Errorf("want a whole number from %d to %d, without quotes", least, most)
+			return fmt.Errorf("must be a whole number from %d to %d, without quotes", least, most)
 		}
 		return nil
 	}
@@ -116,13 +117,13 @@ func number(field *int, least, most int) setting {
 func duration(field *when.Duration, least time.Duration) setting {
 	return func(value *unstable.Node) error {
 		if value.Kind != unstable.String && value.Kind != unstable.Integer {
-			return errors.New(`want a length of time in quotes, such as "90m" or "2d"`)
+			return errors.New(`must be a length of time in quotes, such as "90m" or "2d"`)
 		}
 		if err := field.UnmarshalText(value.Data); err != nil {
 			return fmt.Errorf("%w, in quotes", err)
 		}
 		if *field < when.Duration(least) {
-			return fmt.Errorf("want at least %q", when.Duration(least))
+			return fmt.Errorf("must be at least %q", when.Duration(least))
 		}
 		return nil
 	}
@@ -131,7 +132,7 @@ func duration(field *when.Duration, least time.Duration) setting {
 func durations(field *[]when.Duration) setting {
 	return func(value *unstable.Node) error {
 		if value.Kind != unstable.Array {
-			return errors.New(`want a list, as in ["1h", "5m"]`)
+			return errors.New(`must be a list, such as ["1h", "5m"]`)
 		}
 		*field = []when.Duration{}
 		for items := value.Children(); items.Next(); {
@@ -148,7 +149,8 @@ func command(field *[]string) setting {
 	return func(value *unstable.Node) error {
 		err := list(field, func(string) error { return nil })(value)
 		if err != nil || len(*field) > 0 && !filepath.IsAbs((*field)[0]) || strings.Contains(strings.Join(*field, ""), "\x00") {
-			return errors.New(`want a program's full path and then its arguments, as in ["/usr/local/bin/to-chat", "--room", "gpus"]`)
+			return errors.New(`must be a list of a program's full path and its arguments, ` +
+				`such as ["/usr/local/bin/to-chat", "--room", "gpus"]`)
 		}
 		return nil
 	}
@@ -157,7 +159,7 @@ func command(field *[]string) setting {
 func oneOf[T ~string](field *T, valid ...T) setting {
 	return func(value *unstable.Node) error {
 		if value.Kind != unstable.String {
-			return fmt.Errorf("want one of %q", valid)
+			return fmt.Errorf("must be one of %q", valid)
 		}
 		if !slices.Contains(valid, T(value.Data)) {
 			return fmt.Errorf("%.80q is not one of %q; did you mean %q?", value.Data, valid, nearest(string(value.Data), valid))
@@ -170,7 +172,7 @@ func oneOf[T ~string](field *T, valid ...T) setting {
 func flag(field *bool) setting {
 	return func(value *unstable.Node) error {
 		if value.Kind != unstable.Bool {
-			return errors.New("want true or false, without quotes")
+			return errors.New("must be true or false, without quotes")
 		}
 		*field = string(value.Data) == "true"
 		return nil
@@ -180,7 +182,7 @@ func flag(field *bool) setting {
 func optional(field *string, valid check) setting {
 	return func(value *unstable.Node) error {
 		if value.Kind != unstable.String {
-			return errors.New("want text in quotes")
+			return errors.New("must be text in quotes")
 		}
 		if *field = string(value.Data); *field == "" {
 			return nil
@@ -191,7 +193,7 @@ func optional(field *string, valid check) setting {
 
 func list(field *[]string, valid check) setting {
 	return func(value *unstable.Node) error {
-		notList := errors.New(`want a list of names in quotes, as in ["a", "b"]`)
+		notList := errors.New(`must be a list of names in quotes, such as ["a", "b"]`)
 		if value.Kind != unstable.Array {
 			return notList
 		}

@@ -23,7 +23,7 @@ type caller struct {
 
 func observe(pid int) (c caller, err error) {
 	if pid == 0 {
-		return c, errors.New("it is not a process of this machine")
+		return c, errors.New("the request did not come from a process on this machine")
 	}
 	if c.place, err = process.PlaceOf(pid); err != nil {
 		return c, err

@@ -47,19 +47,19 @@ func (d *dockerd) checkDriver(ctx context.Context) error {
 		return errOnCgroupV1
 	}
 	if info.CgroupDriver != "systemd" {
-		return fmt.Errorf(`containers cannot be kept to their users' GPUs under Docker's cgroup driver %q. `+
-			`The administrator must put "exec-opts": ["native.cgroupdriver=systemd"] in /etc/docker/daemon.json, `+
-			`and restart Docker`, info.CgroupDriver)
+		return fmt.Errorf(`Docker uses the cgroup driver %q, with which a container cannot be limited to its `+
+			`user's GPUs. The administrator must put "exec-opts": ["native.cgroupdriver=systemd"] in `+
+			`/etc/docker/daemon.json, and restart Docker`, info.CgroupDriver)
 	}
 	d.checked = invocation
 	return nil
 }
 
-var errOnCgroupV1 = errors.New("containers can be kept to their users' GPUs only with cgroup v2 and Docker 20.10 or " +
-	"later. The administrator must boot with systemd.unified_cgroup_hierarchy=1")
+var errOnCgroupV1 = errors.New("a container can be limited to its user's GPUs only with cgroup v2 and Docker 20.10 " +
+	"or later. To get cgroup v2, the administrator must boot with systemd.unified_cgroup_hierarchy=1")
 
 func noAnswer(err error) error {
-	return fmt.Errorf("dockerd does not answer (%w); see: systemctl status docker", err)
+	return fmt.Errorf("dockerd does not answer (%w). To see why: systemctl status docker", err)
 }
 
 func (d *dockerd) get(ctx context.Context, path string, answer any) error {

@@ -31,7 +31,7 @@ func (p placer) place(ctx context.Context, pid int, request *creation) (warning 
 	}
 	c, err := observe(pid)
 	if err != nil {
-		return "", fmt.Errorf("it is not known whose the container would be, since its caller cannot be read: %w", err)
+		return "", fmt.Errorf("the container was not created, because it is not known which user asked for it: %w", err)
 	}
 	origin, placed := c.origin(rules.policy, func(uid api.UID) bool {
 		exempt, _ := rules.fallback.Exempt.Exemption(ctx, uid) // "could not tell" exempts nobody
@@ -50,8 +50,8 @@ func (p placer) place(ctx context.Context, pid int, request *creation) (warning 
 	case driverErr != nil:
 		return "", driverErr
 	case request.parent != "" && request.parent != slice:
-		return "", fmt.Errorf("you cannot choose a cgroup parent on this machine, because your containers get your "+
-			"GPUs through %s. Leave out --cgroup-parent, or cgroup_parent in a compose file", slice)
+		return "", fmt.Errorf("you cannot choose a cgroup parent on this machine, because your containers must "+
+			"be in %s to get your GPUs. Leave out --cgroup-parent, or cgroup_parent in a compose file", slice)
 	}
 	request.parent = origin.Slice()
 	if origin.Kind == container.Login && !request.mentionsGPUs() {
@@ -81,7 +81,7 @@ func (r rules) giveGPUs(ctx context.Context, c caller, origin container.Origin, 
 	inventory := r.findGPUs()
 	own, err := r.ownGPUs(ctx, c, origin, inventory)
 	if err != nil {
-		return "", fmt.Errorf("it is not known which GPUs you have, so try again: %w", err)
+		return "", fmt.Errorf("cannot find out which GPUs you have (%w). Try again", err)
 	}
 	warning, err := share{all: inventory.Cards, own: own, advice: r.advice(origin)}.hold(request)
 	cgroup := c.lifetime(origin)
@@ -96,7 +96,7 @@ func (r rules) giveGPUs(ctx context.Context, c caller, origin container.Origin, 
 		request.parent = origin.Slice()
 	}
 	if err := r.grant(ctx, origin, inventory, own, cgroup); err != nil {
-		return "", fmt.Errorf("the container could not be given your GPUs, so try again: %w", err)
+		return "", fmt.Errorf("cannot give your GPUs to the container (%w). Try again", err)
 	}
 	return warning, nil
 }
@@ -147,7 +147,7 @@ func (r rules) grant(
 func (r rules) advice(origin container.Origin) string {
 	switch {
 	case origin.Kind == container.Run:
-		return "To get more: sessiond run --gpus COUNT -- docker run ..."
+		return "To get more GPUs: sessiond run --gpus COUNT -- docker run ..."
 	case policy.Mode(r.fallback.Mode) == policy.ModeSlurm:
 		return "To get a GPU: srun --gres=gpu:1 docker run ..."
 	}

@@ -52,7 +52,8 @@ func Serve(ctx context.Context) error {
 	slog.SetDefault(slog.New(logs.Journal{Level: new(slog.LevelVar)}))
 	listener, err := net.FileListener(os.Stdin)
 	if err != nil {
-		return fmt.Errorf("the front runs from %s; set it up with: sudo sessiond enable --docker", SocketUnit)
+		return fmt.Errorf("the proxy on Docker's socket is started by %s, not by hand. "+
+			"To set it up: sudo sessiond enable --docker", SocketUnit)
 	}
 	_ = os.Stdin.Close() // the listener has a copy
 	nss.System.ListGroupsInChildren()
