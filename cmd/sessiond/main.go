@@ -49,13 +49,13 @@ func main() {
 }
 
 func rootCommand() *cobra.Command {
-	root := statusCommand()
+	root := withHosts(statusCommand())
 	root.Use = "sessiond"
 	root.Short = "Limit each login to the GPUs of its Slurm job or its booking"
 	root.Args = nil // so that cobra suggests the nearest command
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.AddCommand(
-		statusCommand(), whyCommand(), sessionsCommand(), attachCommand(), reapCommand(), metricsCommand(),
+		withHosts(statusCommand()), whyCommand(), sessionsCommand(), attachCommand(), reapCommand(), metricsCommand(),
 		versionCommand(), bookCommand(), runCommand(), extendCommand(), releaseCommand(), bookingsCommand(),
 		historyCommand(), reportCommand(), logsCommand(), waitCommand(), retryCommand(),
 		shareCommand("share", "Let other users use the GPUs of your booking", false),
