@@ -54,8 +54,11 @@ $(BUILD)/pam_sessiond.8.gz: docs/pam.md
 	$(call man,PAM module that keeps a login to its own GPUs)
 
 UNITS := sessiond.service sessiond-docker.socket sessiond-docker.service
+ROLE := ansible/roles/gpu_sessiond
+ROLE_FILES := $(patsubst etc/%,%,$(wildcard etc/$(ROLE)/*/*.yml))
 INSTALLED := $(BINDIR)/sessiond $(PAMDIR)/pam_sessiond.so $(UNITS:%=$(UNITDIR)/%) $(DBUSDIR)/io.gpusessiond.Manager1.conf \
 	$(LIBEXECDIR)/task-prolog $(LIBEXECDIR)/task-prolog-uuids $(DATADIR)/sessiond/policy.toml $(DATADIR)/sessiond/jupyterhub.py \
+	$(DATADIR)/sessiond/alerts.yml $(ROLE_FILES:%=$(DATADIR)/%) \
 	$(foreach page,$(MANUALS),$(DATADIR)/man/man$(subst .,,$(suffix $(page)))/$(page).gz) \
 	$(DATADIR)/bash-completion/completions/sessiond $(DATADIR)/fish/vendor_completions.d/sessiond.fish $(ZSHDIR)/_sessiond
 
@@ -74,6 +77,8 @@ install: all
 	ln -sf task-prolog '$(DESTDIR)$(LIBEXECDIR)/task-prolog-uuids'
 	$(call put,644,etc/policy.toml,$(DATADIR)/sessiond/policy.toml)
 	$(call put,644,etc/jupyterhub.py,$(DATADIR)/sessiond/jupyterhub.py)
+	$(call put,644,etc/alerts.yml,$(DATADIR)/sessiond/alerts.yml)
+	for file in $(ROLE_FILES); do install -D -m 644 etc/$$file '$(DESTDIR)$(DATADIR)'/$$file || exit; done
 	for page in $(MANUALS); do install -D -m 644 -t '$(DESTDIR)$(DATADIR)'/man/man$${page##*.} $(BUILD)/$$page.gz || exit; done
 	$(BUILD)/sessiond completion bash | $(call put,644,/dev/stdin,$(DATADIR)/bash-completion/completions/sessiond)
 	$(BUILD)/sessiond completion fish | $(call put,644,/dev/stdin,$(DATADIR)/fish/vendor_completions.d/sessiond.fish)
@@ -84,7 +89,9 @@ uninstall:
 	@if grep -qs '^[^#]*pam_sessiond\.so' '$(DESTDIR)'/etc/pam.d/*; then \
 		echo "PAM still uses the module, and only root could log in without it. First run: sessiond disable" >&2; exit 1; fi
 	rm -f $(INSTALLED:%='$(DESTDIR)%')
-	for dir in '$(DESTDIR)$(LIBEXECDIR)' '$(DESTDIR)$(DATADIR)/sessiond'; do [ ! -d "$$dir" ] || rmdir --ignore-fail-on-non-empty "$$dir"; done
+	for dir in '$(DESTDIR)$(LIBEXECDIR)' '$(DESTDIR)$(DATADIR)/sessiond' \
+		'$(DESTDIR)$(DATADIR)/$(ROLE)'/* '$(DESTDIR)$(DATADIR)/$(ROLE)'; do \
+		[ ! -d "$$dir" ] || rmdir --ignore-fail-on-non-empty "$$dir"; done
 
 DIST ?= dist
 deb: LAYOUT = PAMDIR=/usr/lib/$(shell $(CC) -print-multiarch | grep . || echo $$(uname -m)-linux-gnu)/security ZSHDIR=/usr/share/zsh/vendor-completions

@@ -28,12 +28,17 @@ func TestInstallAndUninstall(t *testing.T) {
 	if out, err := runMake("install"); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
+	const role = "./usr/share/ansible/roles/gpu_sessiond/"
 	wantFiles("./pam/pam_sessiond.so ./usr/bin/sessiond ./usr/lib/systemd/system/sessiond-docker.service " +
 		"./usr/lib/systemd/system/sessiond-docker.socket ./usr/lib/systemd/system/sessiond.service " +
-		"./usr/libexec/sessiond/task-prolog ./usr/libexec/sessiond/task-prolog-uuids ./usr/share/bash-completion/completions/sessiond " +
+		"./usr/libexec/sessiond/task-prolog ./usr/libexec/sessiond/task-prolog-uuids " +
+		role + "defaults/main.yml " + role + "meta/main.yml " + role + "tasks/check_policy.yml " +
+		role + "tasks/doctor.yml " + role + "tasks/enable.yml " + role + "tasks/install.yml " +
+		role + "tasks/main.yml ./usr/share/bash-completion/completions/sessiond " +
 		"./usr/share/dbus-1/system.d/io.gpusessiond.Manager1.conf ./usr/share/fish/vendor_completions.d/sessiond.fish " +
 		"./usr/share/man/man1/sessiond.1.gz ./usr/share/man/man5/sessiond-policy.5.gz ./usr/share/man/man8/pam_sessiond.8.gz " +
-		"./usr/share/sessiond/jupyterhub.py ./usr/share/sessiond/policy.toml ./usr/share/zsh/site-functions/_sessiond")
+		"./usr/share/sessiond/alerts.yml ./usr/share/sessiond/jupyterhub.py ./usr/share/sessiond/policy.toml " +
+		"./usr/share/zsh/site-functions/_sessiond")
 	if out, err := run("sh", "-c", `! grep -rlF "$(cd .. && pwd)" "$0"`, stage); err != nil {
 		t.Errorf("installed files name the checkout:\n%s", out)
 	}

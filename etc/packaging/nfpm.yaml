@@ -5,13 +5,16 @@ version_schema: none
 arch: ${ARCH}
 section: admin
 priority: optional
-maintainer: gpu-sessiond maintainers <gpu-sessiond@users.noreply.github.com>
+maintainer: ${MAINTAINER}
 description: |-
-  keep each login to the GPUs of its Slurm job or its booking
-  A PAM session module and a small daemon close NVIDIA GPUs to logins with the
-  kernel's device filter. A login joins its user's Slurm job and gets exactly
-  that job's GPUs. A lab without Slurm books GPUs with one command.
-  Installing it changes nothing until "sessiond enable" is run.
+  limit each login to the GPUs of its Slurm job or its booking
+  On a shared GPU server, gpu-sessiond stops users from opening GPUs that they
+  were not given. With Slurm, an SSH login joins its user's job and gets exactly
+  that job's GPUs. Without Slurm, users book GPUs with "sessiond book". The
+  kernel's device filter enforces this, and root can always log in.
+  This package has the PAM module, the daemon and its command line, an Ansible
+  role and alert rules for Prometheus. Installing it turns nothing on: run
+  "sessiond enable" for that.
 contents:
   # Not as a tree, or the rpm would own PAM's and the bus's directories too.
   - src: ${STAGE}/usr/
@@ -19,6 +22,10 @@ contents:
     expand: true
   - { dst: /usr/libexec/sessiond, type: dir }
   - { dst: /usr/share/sessiond, type: dir }
+  - { dst: /usr/share/ansible/roles/gpu_sessiond, type: dir }
+  - { dst: /usr/share/ansible/roles/gpu_sessiond/defaults, type: dir }
+  - { dst: /usr/share/ansible/roles/gpu_sessiond/meta, type: dir }
+  - { dst: /usr/share/ansible/roles/gpu_sessiond/tasks, type: dir }
   - { dst: /usr/share/doc/gpu-sessiond, type: dir }
   - { dst: /usr/share/doc/gpu-sessiond/docs, type: dir }
 scripts:

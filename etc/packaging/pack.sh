@@ -5,6 +5,23 @@ set -eu
 usage="usage: pack.sh NFPM deb|rpm STAGE DIST"
 nfpm=${1:?$usage} format=${2:?$usage} STAGE=${3:?$usage} dist=${4:?$usage}
 
+# The maintainer is whoever builds the package: by Debian's variables, by git's settings, or else the last committer.
+if [ -z "${MAINTAINER-}" ]; then
+	name=${DEBFULLNAME:-$(git config user.name || git log -1 --format=%cn 2>/dev/null || true)}
+	email=${DEBEMAIL:-$(git config user.email || git log -1 --format=%ce 2>/dev/null || true)}
+	case $email in
+	*\>) MAINTAINER=$email ;; # DEBEMAIL may hold the name too
+	*) MAINTAINER="$name <$email>" ;;
+	esac
+fi
+case $MAINTAINER in
+?*\ \<?*@?*\>) ;;
+*)
+	echo "The package needs a maintainer's name and address. Run: make $format MAINTAINER='Name <name@example.org>'" >&2
+	exit 1
+	;;
+esac
+
 doc=$STAGE/usr/share/doc/gpu-sessiond
 install -D -m 644 -t "$doc" README.md SECURITY.md
 install -D -m 644 -t "$doc/docs" docs/*.md
@@ -25,10 +42,10 @@ gpu-sessiond (${VERSION:?}) unstable; urgency=medium
 
   * The changes are in the repository's history.
 
- -- $(sed -n 's/^maintainer: //p' etc/packaging/nfpm.yaml)  $(git log -1 --format=%cD 2>/dev/null || date -R)
+ -- $MAINTAINER  $(git log -1 --format=%cD 2>/dev/null || date -R)
 END
 
 GLIBC=$(find "$STAGE" \( -path '*/bin/sessiond' -o -name pam_sessiond.so \) -exec objdump -T {} + | grep -o 'GLIBC_[0-9.]*' | cut -d_ -f2 | sort -V | tail -n1)
 ARCH=$(go env GOARCH)
-export STAGE GLIBC ARCH
+export STAGE GLIBC ARCH MAINTAINER
 "$nfpm" package --config etc/packaging/nfpm.yaml --packager "$format" --target "$dist"

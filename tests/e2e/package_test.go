@@ -23,6 +23,8 @@ func onHost(t *testing.T, script string) {
 // packaging keeps two tests from building in one directory at once.
 var packaging sync.Mutex
 
+const maintainer = "Alice Admin <alice@example.org>"
+
 // makePackages has a build directory for each version, so that the deb and the rpm share their programs.
 func makePackages(t *testing.T, format, version, dist string) {
 	t.Helper()
@@ -31,7 +33,8 @@ func makePackages(t *testing.T, format, version, dist string) {
 	}
 	packaging.Lock()
 	defer packaging.Unlock()
-	onHost(t, "make -C ../.. "+format+" BUILD=.build/packages-"+version+" VERSION="+version+" DIST="+dist)
+	onHost(t, "make -C ../.. "+format+" BUILD=.build/packages-"+version+" VERSION="+version+" DIST="+dist+
+		" MAINTAINER='"+maintainer+"'")
 }
 
 func upload(t *testing.T, from, to string) {
@@ -72,6 +75,8 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 		upload(t, filepath.Join(dist, "gpu-sessiond_"+version+"_amd64.deb"), "/home/admin/"+name)
 	}
 	onHost(t, "lintian --fail-on error "+dist+"/*1.1*.deb")
+	wantText(t, root(t).run("dpkg-deb -f /home/admin/upgrade.deb"), "Maintainer: "+maintainer,
+		"Description: limit each login")
 	const everything = "find /etc /usr/bin /usr/share/man /usr/lib/systemd/system /var/lib/sessiond -path /etc/ld.so.cache -prune -o -print 2>/dev/null | sort | md5sum; cat /etc/pam.d/* | md5sum"
 	root(t).run("systemctl stop slurmd slurmctld; rm -r /etc/slurm; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
 	clean := root(t).run(everything)
