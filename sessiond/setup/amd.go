@@ -29,6 +29,10 @@ func (p *plan) planAMD(ctx context.Context) error {
 		}
 		p.text, p.policyFile.after, p.policy.GPUs.AMD = text, string(text), *wanted
 	}
+	// Ansible, or an admin, may have written the key already. The daemon has recorded what is in force.
+	if inForce, err := api.ReadFallback(api.FallbackFile); err == nil {
+		managed = inForce.AMD
+	}
 	p.closesAMD, p.inventory = p.policy.GPUs.AMD && !managed, p.policy.GPUs.Vendors().Find()
 	return nil
 }

@@ -27,7 +27,10 @@ func withAnsible(t *testing.T) shell {
 	return login(t, "admin")
 }
 
-const playbook = "ansible-playbook gpus.yml"
+const (
+	playbook    = "ansible-playbook gpus.yml"
+	leastPolicy = "mode = \"slurm\"\ngpus.amd = false\n"
+)
 
 // withPolicy is the command that runs the playbook with another policy.
 func withPolicy(policy string) string {
@@ -47,10 +50,11 @@ func TestAnsibleRoleSetsUpANodeAndThenChangesNothing(t *testing.T) {
 	before := root(t).run("%s", footprint)
 	wantText(t, admin.run("%s", apply), "changed=0 ")
 
-	const exemptingBob = `mode = "slurm"` + "\n" + `exempt.users = ["admin", "bob"]`
+	const exemptingBob = leastPolicy + `exempt.users = ["admin", "bob"]`
 	wantText(t, admin.run("%s --check --diff", withPolicy(exemptingBob)), "changed=1 ", `+exempt.users`)
-	admin.fails(2, withPolicy(exemptingBob+"\nenfroce = false"), ":3:", "enfroce")
+	admin.fails(2, withPolicy(exemptingBob+"\nenfroce = false"), ":4:", "enfroce")
 	admin.fails(2, withPolicy("enforce = true")+" --check", "Start gpu_sessiond_policy with")
+	admin.fails(2, withPolicy("mode = \"slurm\" # gpus.amd = true"), "Set gpus.amd in")
 	wantEqual(t, "the machine", root(t).run("%s", footprint), before)
 
 	daemon := mainPID(t, "sessiond")
@@ -59,7 +63,7 @@ func TestAnsibleRoleSetsUpANodeAndThenChangesNothing(t *testing.T) {
 	wantEqual(t, "the daemon", mainPID(t, "sessiond"), daemon)
 
 	// This one is valid, but would lock Ansible out.
-	admin.fails(2, withPolicy(`mode = "slurm"`+"\n"+`login.without_job = "deny"`), "a trial login as you, admin")
+	admin.fails(2, withPolicy(leastPolicy+`login.without_job = "deny"`), "a trial login as you, admin")
 	wantEqual(t, "the policy", root(t).run("cat %s && sessiond status >/dev/null", policyFile), exemptingBob)
 	login(t, "bob").opens(allNodes)
 

@@ -3,7 +3,7 @@
 gpu_sessiond_package_file: ""
 # Its name in those repositories, which can have a version: gpu-sessiond=1.2 for apt, gpu-sessiond-1.2 for dnf.
 gpu_sessiond_package: gpu-sessiond
-# The text of /etc/sessiond/policy.toml, which must set the mode. If this is empty, the node's own file stays.
+# The text of /etc/sessiond/policy.toml, which must set mode and gpus.amd. If this is empty, the node's own file stays.
 gpu_sessiond_policy: ""
 # More flags for "sessiond enable", such as --docker or --displays=close.
 gpu_sessiond_enable_flags: []
