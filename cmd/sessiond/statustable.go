@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	modelWidth, whoseWidth = 18, 21 // which leaves 16 columns for an end in another year
-	shownHolders           = 6      // of one GPU; a data loader has dozens
+	modelWidth, memoryWidth, whoseWidth = 18, 12, 21 // which leaves 16 columns for an end in another year
+	shownHolders                        = 6          // of one GPU; a data loader has dozens
 )
 
 var stateColours = map[api.GPUState]colour{
@@ -26,7 +26,9 @@ type statusRow struct{ index, model, memory, load, whose, until string }
 
 // print never cuts a name or a number from WHOSE or UNTIL. What does not fit goes on further lines.
 func (r statusRow) print(out io.Writer, colours palette, c colour) {
-	lead := fmt.Sprintf("%-3s %s %12s %4s  ", r.index, fit(r.model, modelWidth), r.memory, r.load)
+	// The model gets the room that the memory leaves, so that a profile such as 1c.3g.40gb is whole.
+	model := fit(r.model, modelWidth+max(0, memoryWidth-len(r.memory)-1))
+	lead := fmt.Sprintf("%-3s %s %*s %4s  ", r.index, model, modelWidth+memoryWidth-len(model), r.memory, r.load)
 	lines := []string{lead + fmt.Sprintf("%-*s %s", whoseWidth, r.whose, r.until)}
 	if len(strings.TrimRight(lines[0], " ")) > columns {
 		lines = wrap(lead, r.whose)

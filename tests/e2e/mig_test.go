@@ -286,4 +286,10 @@ func TestMIGHandOverLeavesTheOtherInstanceAlone(t *testing.T) {
 	alice.opens(noNodes)
 	bob.opens(instanceNodes(3))
 	wantAlive(t, map[string]string{"on the other instance": bobs})
+
+	t.Log("an instance is not taken for a new one when the kernel drops its caches, as before a benchmark")
+	root(t).run("touch /run/standin-mig/broken; for pass in 1 2 3; do echo 2 >/proc/sys/vm/drop_caches; done")
+	root(t).run("sessiond policy reload")
+	awaitGPUs(t, "1 2 3 4:3g.40gb 5:1g.10gb 6:1g.10gb")
+	bob.opens(instanceNodes(3))
 }
