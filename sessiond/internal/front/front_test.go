@@ -83,6 +83,38 @@ func TestRequestsForGPUsAreHeldToTheCallers(t *testing.T) {
 	}
 }
 
+func TestRequestsForMIGInstances(t *testing.T) {
+	all := []gpu.Card{{GPU: api.GPU{UUID: "GPU-aaaa", Bus: "0000:00:00.0"}}}
+	for i, uuid := range []string{"MIG-2222", "MIG-3333", "", "MIG-5555"} {
+		card := 1 + i/3*8
+		all = append(all, gpu.Card{GPU: api.GPU{
+			Index: 2 + i, UUID: uuid, Bus: fmt.Sprintf("0000:0%d:00.0", card), Part: api.Part{
+				Name: fmt.Sprintf("gi%d/ci0", 7+i), Number: i % 3, Card: card, CardUUID: fmt.Sprint("GPU-bbb", card),
+			},
+		}})
+	}
+	const cdi = `"Driver":"cdi","DeviceIDs":["nvidia.com/gpu=%s"]`
+	for request, want := range map[string]string{
+		`"Count":2`:                        `"DeviceIDs":["MIG-3333","1:2"]`,
+		`"DeviceIDs":["3","4"]`:            `"DeviceIDs":["MIG-3333","1:2"]`,
+		`"DeviceIDs":["1:1","mig-33","1"]`: `"DeviceIDs":["1:1","mig-33","1"]`,
+		`"DeviceIDs":["MIG-GPU-bbb1/8/0"]`: `"DeviceIDs":["MIG-GPU-bbb1/8/0"]`,
+		`"DeviceIDs":["3","2"]`:            "GPU 2 is not yours: you have GPUs 3,4",
+		`"DeviceIDs":["1:0"]`:              "GPU 2 is not yours",
+		`"DeviceIDs":["MIG-2222"]`:         "GPU 2 is not yours",
+		`"DeviceIDs":["MIG-GPU-bbb1/7/0"]`: "GPU 2 is not yours",
+		`"DeviceIDs":["9"]`:                "GPU 5 is not yours",
+		`"DeviceIDs":["GPU-bbb9"]`:         "GPU 5 is not yours",
+		fmt.Sprintf(cdi, "1:0"):            "GPU 2 is not yours",
+		fmt.Sprintf(cdi, "1:1"):            `"DeviceIDs":["nvidia.com/gpu=1:1"]`,
+	} {
+		body := `{"HostConfig":{"DeviceRequests":[{"Capabilities":[["gpu"]],` + request + `}]}}`
+		if got := amendedFor(t, share{all: all, own: all[2:4]}, body); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s, want %s", request, got, want)
+		}
+	}
+}
+
 func TestRequestsForAMDGPUs(t *testing.T) {
 	nvidia := gpu.Card{GPU: api.GPU{Vendor: api.NVIDIA, UUID: "GPU-aaaa"}}
 	amd := func(index int) gpu.Card {

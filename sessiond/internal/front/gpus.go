@@ -41,7 +41,8 @@ var nouns = map[api.Vendor]string{api.NVIDIA: "NVIDIA GPU", api.AMD: "AMD GPU"}
 func (s share) hold(c *creation) (warning string, err error) {
 	amd := s.of(api.AMD)
 	for _, device := range c.devices {
-		if err := s.check(func(card gpu.Card) bool { return card.Path() == device.PathOnHost }); err != nil {
+		needs := func(card gpu.Card) bool { return slices.Contains(card.Paths(), device.PathOnHost) }
+		if err := s.check(needs); err != nil {
 			return "", err
 		}
 		if device.PathOnHost == amdgpu.KFDPath && len(amd.all) > 0 {
@@ -81,9 +82,15 @@ func (s share) holdRequest(request object) (warning string, _ error) {
 	if len(amd.all) > 0 {
 		s = s.of(api.NVIDIA)
 	}
-	for _, name := range names {
+	for i, name := range names {
 		if err := s.check(func(card gpu.Card) bool { return isNamed(card, name) }); err != nil {
 			return "", err
+		}
+		// The toolkit does not know the number that "sessiond status" shows for an instance.
+		numbered := func(card gpu.Card) bool { return card.IsMIG() && name == strconv.Itoa(card.Index) }
+		if at := slices.IndexFunc(s.own, numbered); at >= 0 && driver != "cdi" {
+			names[i] = nameOf(s.own[at])
+			request.set("DeviceIDs", names)
 		}
 	}
 	switch {
@@ -142,22 +149,38 @@ func (s share) phrase() string {
 	return strings.Replace(state.IndexesOf(s.own).Phrase(), "GPU", cmp.Or(s.noun, "GPU"), 1)
 }
 
-// isNamed knows the container toolkit's names: an index, "INDEX:INSTANCE" for MIG, a PCI address,
-// and a UUID or its start.
+// isNamed knows the container toolkit's names: an index, a PCI address, a UUID or its start, and for MIG
+// "CARD:INSTANCE" and "MIG-CARDUUID/GI/CI". The name of a split card fits each of its instances.
 func isNamed(card gpu.Card, name string) bool {
-	index, instance, _ := strings.Cut(name, ":")
-	return index == strconv.Itoa(card.Index) && !strings.Contains(instance, ".") ||
-		strings.HasSuffix(strings.ToLower(name), card.Bus) ||
-		len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(card.UUID), strings.ToLower(name))
+	name = strings.ToLower(name)
+	starts := func(uuid string) bool {
+		return len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(uuid), name)
+	}
+	if strings.HasSuffix(name, card.Bus) || starts(card.UUID) {
+		return true
+	}
+	if !card.IsMIG() {
+		index, instance, _ := strings.Cut(name, ":")
+		return index == strconv.Itoa(card.Index) && !strings.Contains(instance, ".")
+	}
+	ids := strings.NewReplacer("gi", "", "ci", "").Replace(card.Part.Name)
+	return starts(card.Part.CardUUID) || slices.Contains([]string{
+		strconv.Itoa(card.Index), strconv.Itoa(card.Part.Card), card.Part.Place(),
+		strings.ToLower("MIG-" + card.Part.CardUUID + "/" + ids),
+	}, name)
+}
+
+// nameOf prefers the UUID, which still means this card after a reboot.
+func nameOf(card gpu.Card) string {
+	if card.IsMIG() {
+		return cmp.Or(card.UUID, card.Part.Place())
+	}
+	return cmp.Or(card.UUID, strconv.Itoa(card.Index))
 }
 
 func namesOf(cards []gpu.Card) (names []string) {
 	for _, card := range cards {
-		if card.UUID != "" { // it still means this card after a reboot
-			names = append(names, card.UUID)
-		} else {
-			names = append(names, strconv.Itoa(card.Index))
-		}
+		names = append(names, nameOf(card))
 	}
 	return names
 }
