@@ -160,7 +160,7 @@ chaos: lab-deps
 mutants: lab-deps
 	go run ./tests/mutants
 
-# These are for a machine with NVIDIA's driver. Run them as root.
+# These are for a machine with NVIDIA's or AMD's driver. Run them as root.
 gpu-check:
 	go run ./tests/gpucheck
 

@@ -13,12 +13,18 @@ import (
 func main() {
 	log.SetFlags(0)
 	ctx := context.Background()
-	if len(os.Args) > 1 {
+	switch {
+	case len(os.Args) == 1:
+	case strings.HasPrefix(os.Args[1], "amd-"):
+		amdChild(os.Args[1], os.Args[2:])
+		return
+	default:
 		child(ctx, os.Args[1])
 		return
 	}
 	var c checker
 	c.checkNVIDIA(ctx)
+	c.checkAMD(ctx)
 	if c.made == 0 {
 		log.Fatal("no GPU was found; run this on a machine with a GPU and its driver")
 	}

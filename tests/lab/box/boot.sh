@@ -11,6 +11,8 @@ cd "$DIR/root"
 mount -t tmpfs -o mode=755,size=256M run run
 mount -t tmpfs tmp tmp
 mount -t sysfs -o ro sysfs sys
+# The product would manage an AMD GPU of the host's.
+[ ! -d sys/class/drm ] || mount -t tmpfs drm sys/class/drm
 mount -t proc proc proc
 for settings in proc/sys proc/sysrq-trigger proc/irq proc/bus; do
 	[ ! -e $settings ] || mount -o bind,ro $settings $settings
