@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -87,4 +88,29 @@ func TestAnsibleRoleKeepsWhatPAMSlurmAdoptRefused(t *testing.T) {
 	root(t).run("chmod 666 /dev/nvidia0 && systemctl disable sessiond")
 	wantText(t, admin.run(playbook+" --check"), "changed=1 ")
 	root(t).run("! systemctl is-enabled sessiond")
+}
+
+func TestReleasedNodeIsUpgradedByTheRoleAndKeepsItsAMDGPUsOpen(t *testing.T) {
+	commit := os.Getenv("RELEASED")
+	if commit == "" {
+		t.Skip(`"make compat" runs it`)
+	}
+	admin, dist := withAnsible(t), t.TempDir()
+	onHost(t, "make -C ../../.build/release-"+commit+" deb VERSION=0.9 DIST="+dist)
+	upload(t, dist+"/gpu-sessiond_0.9_amd64.deb", "/root/released.deb")
+	addAMD(t, "load")
+	root(t).run("dpkg -i /root/released.deb && sessiond enable")
+	alice := login(t, "alice")
+
+	admin.run("%s", withPolicy(""))
+	wantText(t, root(t).run("sessiond version"), "gpu-sessiond 1.0")
+	wantText(t, admin.run("%s", withPolicy("")), "changed=0 ", "sudo sessiond enable --amd")
+	alice.opens(noNodes)
+	alice.opensAMD(partition0, partition1, wholeMI300X)
+
+	const managed = "mode = \"slurm\"\ngpus.amd = true\n"
+	admin.fails(2, withPolicy(managed), "drives a display")
+	alice.opensAMD(partition0, partition1, wholeMI300X)
+	admin.run("%s -e gpu_sessiond_doctor=false", withPolicy(managed+`gpus.unmanaged = ["e3:00.0"]`)) // Slurm lacks them
+	alice.opensAMD()
 }

@@ -69,3 +69,12 @@ func TestEnableChangesOnlyWhatDiffers(t *testing.T) {
 		"remove "+floor)
 	wantEqual(t, "a second disable", changesOf(t, "disable"), "")
 }
+
+func TestEnableAsksAboutADisplayThatAnEditedPolicyWouldClose(t *testing.T) {
+	inBareBox(t, "")
+	addAMD(t, "load")
+	install(t, "--amd=false")
+	root(t).run("sed -i 's/^amd = false/amd = true/' %s", policyFile)
+	root(t).fails(1, "sessiond enable", "drives a display")
+	login(t, "alice").opensAMD(partition0, partition1, wholeMI300X)
+}
