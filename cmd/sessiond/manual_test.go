@@ -160,6 +160,10 @@ func TestManualsLinksLeadSomewhere(t *testing.T) {
 			if link[1] != "" {
 				target, there = pages[filepath.Join(filepath.Dir(path), link[1])]
 			}
+			if filepath.Ext(link[1]) == ".svg" {
+				_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
+				there = err == nil
+			}
 			if !there || link[2] != "" && !strings.Contains(strings.ReplaceAll(strings.ToLower(target), " ", "-"), "#-"+link[2]+"\n") {
 				t.Errorf("%s: %s", path, link[0])
 			}

@@ -24,7 +24,7 @@ esac
 
 doc=$STAGE/usr/share/doc/gpu-sessiond
 install -D -m 644 -t "$doc" README.md SECURITY.md
-install -D -m 644 -t "$doc/docs" docs/*.md
+install -D -m 644 -t "$doc/docs" docs/*.md docs/*.svg
 cat >"$doc/copyright" <<END
 Copyright $(git log -1 --format=%cd --date=format:%Y 2>/dev/null || date +%Y) the gpu-sessiond maintainers.
 
