@@ -106,16 +106,14 @@ func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule, open 
 	if err := g.SetUser(ctx, uid, rule); err != nil {
 		return Scope{}, err
 	}
+	if scope, confined := ConfinedBySlice(pid, uid, rule, open); confined {
+		return scope, g.SendScopeRule(ctx, scope, rule)
+	}
 	scope, found := scopeOf(pid, uid)
 	var err error
-	switch {
-	case found && !process.CgroupV1() && open != nil && !rule.closesAny(open):
-		// Its slice has done the job, so the login need not wait behind all that systemd has to do. On
-		// cgroup v1 it must: systemd gathers a scope's processes when it gets a rule, also out of their job.
-		err = g.systemd.sendDeviceAllow(ctx, scope.Name, rule.of(scope.Name).allow, dbus.FlagNoReplyExpected)
-	case found:
+	if found {
 		err = g.setProperty(ctx, scope.Name, rule.of(scope.Name))
-	default:
+	} else {
 		scope = Scope{uid, api.LoginScope(pid)}
 		err = g.startScope(ctx, scope, fmt.Sprintf("Login of user %d", uid), pid, rule)
 	}
@@ -124,6 +122,20 @@ func (g *Gate) Place(ctx context.Context, pid int, uid api.UID, rule Rule, open 
 	}
 	// The slice may have started with this login, after SetUser.
 	return scope, mendLegacy(slicePath(uid), rule)
+}
+
+// ConfinedBySlice returns a login's scope, and whether the login can go on before that has its rule. On cgroup v1 it
+// cannot: systemd gathers a scope's processes when it gets a rule, also out of their job.
+func ConfinedBySlice(pid int, uid api.UID, rule Rule, open []api.Device) (Scope, bool) {
+	if process.CgroupV1() || open == nil || rule.closesAny(open) {
+		return Scope{}, false
+	}
+	return scopeOf(pid, uid)
+}
+
+// SendScopeRule gives a scope its user's rule, and does not wait for systemd to apply it.
+func (g *Gate) SendScopeRule(ctx context.Context, scope Scope, rule Rule) error {
+	return g.systemd.sendDeviceAllow(ctx, scope.Name, rule.of(scope.Name).allow, dbus.FlagNoReplyExpected)
 }
 
 // PlaceRun moves a process into a scope of its own, under the rule for one of its user's runs.

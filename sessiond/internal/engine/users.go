@@ -170,7 +170,12 @@ func (e *Engine) Place(ctx context.Context, uid api.UID, place func(Placing) err
 	exempt, lookupErr := e.parts.Accounts.Exemption(lookup, t.Policy.Exempt.Accounts, uid)
 	u.noteExemption(t, exempt, lookupErr)
 	u.update(func(s *userStatus) { s.hasSlice = true })
-	for {
+	return e.WithRule(ctx, uid, place)
+}
+
+// WithRule is Place without the lookup, for a user who has just been through Place.
+func (e *Engine) WithRule(ctx context.Context, uid api.UID, place func(Placing) error) error {
+	for u := e.users.get(uid); ; {
 		if err := u.access.Acquire(ctx, 1); err != nil {
 			return err
 		}

@@ -62,12 +62,12 @@ func (l *Service) joinJob(ctx context.Context, s *state.State, found jobs.Found,
 	})
 	adopted.Env = append(adopted.Env, noSessionBus)
 	if errors.As(err, new(slurm.UnsettledError)) && job.UID != 0 {
-		_, confined, confineErr := l.confine(ctx, p, job.UID, nil)
+		confined, confineErr := l.confine(ctx, p, job.UID, nil)
 		if confineErr != nil {
 			return adopted, fmt.Errorf("%w, and %w: %w", err, errAdrift, confineErr)
 		}
 		if scope != nil {
-			*scope = confined
+			*scope = confined.scope
 		}
 	}
 	return adopted, err

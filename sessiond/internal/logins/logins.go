@@ -39,9 +39,13 @@ func (l *Service) Place(ctx context.Context, login api.Login, p *process.Handle)
 	if login.UID == 0 {
 		return api.Placement{Outcome: api.Exempt}, nil
 	}
-	placing, scope, err := l.confine(ctx, p, login.UID, login.Open)
+	confined, err := l.confine(ctx, p, login.UID, login.Open)
 	if err != nil {
 		return api.Placement{}, err
+	}
+	placing, scope := confined.Placing, confined.scope
+	if confined.ruleDue {
+		defer time.AfterFunc(scopeRuleDelay, func() { l.sendScopeRule(context.WithoutCancel(ctx), confined.scope) })
 	}
 	var placement api.Placement
 	switch s := placing.State; {
@@ -70,23 +74,52 @@ func placeBooked(s *state.State, login api.Login) api.Placement {
 	return placement
 }
 
-// confine puts a process in a scope with its user's rule, and returns what that rule is from.
+// confinement is where confine has put a process, and by what.
+type confinement struct {
+	engine.Placing
+	scope   gate.Scope
+	ruleDue bool // the kernel says that the user's slice confines the process, and its scope has no rule yet
+}
+
+// confine puts a process in a scope, under its user's rule. open is nil, or what the process may open so far.
 func (l *Service) confine(ctx context.Context, p *process.Handle, uid api.UID, open []api.Device) (
-	placing engine.Placing, scope gate.Scope, err error,
+	c confinement, err error,
 ) {
 	err = l.Engine.Place(ctx, uid, func(by engine.Placing) (err error) {
-		if placing = by; by.LookupErr != nil && !nss.Unknown(by.LookupErr) && !by.Exempt {
+		if c.Placing = by; by.LookupErr != nil && !nss.Unknown(by.LookupErr) && !by.Exempt {
 			slog.Warn(fmt.Sprintf("treating user %d as not exempt: %v", uid, by.LookupErr))
 		}
 		if !p.Alive() { // its number may be another's by now
 			return process.ErrEnded
 		}
-		if by.Policy.Enforce {
-			scope, err = l.Gate.Place(ctx, p.PID, uid, by.Rule, open)
+		if !by.Policy.Enforce {
+			return nil
+		}
+		if c.scope, c.ruleDue = gate.ConfinedBySlice(p.PID, uid, by.Rule, open); !c.ruleDue {
+			c.scope, err = l.Gate.Place(ctx, p.PID, uid, by.Rule, nil)
 		}
 		return err
 	})
-	return placing, scope, err
+	return c, err
+}
+
+// scopeRuleDelay lets the module finish first. systemd takes milliseconds over a rule, and the kernel tends to run it
+// on the CPU of the bus that woke it, so the module's next message would wait for all of that.
+const scopeRuleDelay = 10 * time.Millisecond
+
+// sendScopeRule sends the rule that the scope's user has by now.
+func (l *Service) sendScopeRule(ctx context.Context, scope gate.Scope) {
+	ctx, cancel := context.WithTimeout(ctx, api.MaxTimeout)
+	defer cancel()
+	err := l.Engine.WithRule(ctx, scope.UID, func(by engine.Placing) error {
+		if !by.Policy.Enforce || !scope.Exists() {
+			return nil
+		}
+		return l.Gate.SendScopeRule(ctx, scope, by.Rule)
+	})
+	if err != nil {
+		slog.Warn(fmt.Sprintf("%s is confined only by its user's slice: %v", scope.Name, err))
+	}
 }
 
 // placeInJob updates scope if the login had to be taken out of its job again.
