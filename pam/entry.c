@@ -106,7 +106,8 @@ static int fail(const struct login *login, const struct outcome *outcome)
 
 static void enter_job(const struct login *login, struct namespaces *namespaces)
 {
-	const char *warning = "This login could not join all of the job's namespaces (%s), so it may not see the job's /tmp.";
+	const char *warning = "This login could not join all of the job's namespaces (%s), "
+			      "so it may not see the job's /tmp.";
 
 	join_namespaces(namespaces);
 	if (namespaces->error) {
@@ -117,7 +118,9 @@ static void enter_job(const struct login *login, struct namespaces *namespaces)
 
 int pam_sm_open_session(pam_handle_t *pamh, int flags, int argc, const char **argv)
 {
-	struct login login = { .pamh = pamh, .flags = flags, .pid = getpid(), .options.timeout_ms = DEFAULT_TIMEOUT_MS };
+	struct login login = {
+		.pamh = pamh, .flags = flags, .pid = getpid(), .options.timeout_ms = DEFAULT_TIMEOUT_MS,
+	};
 	const struct passwd *account = NULL;
 	const char *user, *advice;
 	struct outcome outcome;

@@ -38,7 +38,7 @@ enum request {
 	SHOW_INFO,
 	SET_VARIABLE, // NAME=value
 	JOIN, // the namespace at a path, once the child has gone
-	PROBE, // the nodes in a directory. The reply has a line for each: 1 if a filter refuses it or else 0, and its name
+	PROBE, // the nodes in a directory. A line of the reply is 1 if a filter refuses one or else 0, and its name
 	WAIT_LONGER, // by one more timeout
 	ADMIT,
 	REFUSE,

@@ -15,7 +15,9 @@ static double parse_ms(const char *text)
 	static const struct {
 		const char *name;
 		double ms;
-	} units[] = { { "ns", 1e-6 }, { "us", 1e-3 }, { "µs", 1e-3 }, { "ms", 1 }, { "s", 1e3 }, { "m", 6e4 }, { "h", 36e5 } };
+	} units[] = {
+		{ "ns", 1e-6 }, { "us", 1e-3 }, { "µs", 1e-3 }, { "ms", 1 }, { "s", 1e3 }, { "m", 6e4 }, { "h", 36e5 },
+	};
 	locale_t plain = newlocale(LC_ALL_MASK, "C", 0); // the host's may have a decimal comma
 	const char *first = text;
 	double total = 0;

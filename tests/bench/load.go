@@ -11,53 +11,71 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
-// burst has 100 logins, half of them Alice's, give their passwords at the same moment. It counts
-// those that fail, and those that are not where they belong.
+// burst has 100 logins, half of them Alice's, give their passwords at the same moment, through each stack in turn.
 func burst(b *bench) {
-	const logins = 100
+	const rounds = 7
 	defer b.withAlicesJob()()
 	defer b.useStack("ours")
-	for _, stack := range []string{"stock", "ours"} {
-		b.useStack(stack)
-		var all sync.WaitGroup
-		var failed, misplaced atomic.Int64
-		start := make(chan struct{})
-		for i := range logins {
-			user, gpus := [...]string{"alice", "bob"}[i%2], [...]string{"2", "0"}[i%2]
-			prompted := make(chan struct{}, 2)
-			all.Go(func() {
-				login, err := b.guest.SlowLogin(b.ctx, user, func() { prompted <- struct{}{}; <-start })
-				var out string
-				if prompted <- struct{}{}; err == nil {
-					defer login.Close()
-					out, err = login.Run(countGPUs)
-				}
-				if err != nil {
-					failed.Add(1)
-					log.Print(err)
-				} else if out != gpus && stack == "ours" {
-					misplaced.Add(1)
-				}
-			})
-			<-prompted // QEMU loses connections that come at once
-		}
-		began := time.Now()
-		close(start)
-		all.Wait()
-		fmt.Printf("%-52s %d failed, %d misplaced, in %.0f s\n", fmt.Sprintf("%d logins at once, %s", logins, stack), failed.Load(), misplaced.Load(), time.Since(began).Seconds())
+	defer b.root("loginctl disable-linger alice bob")
+	b.root("loginctl enable-linger alice bob") // their managers would stop between rounds
+	var stock, ours burstTally
+	for range rounds {
+		b.useStack("stock")
+		stock.add(b)
+		b.useStack("ours")
+		ours.add(b)
 	}
+	stock.times.print(fmt.Sprintf("100 logins at once, stock: %d failed", stock.failed.Load()))
+	ours.times.print(fmt.Sprintf("100 logins at once, ours: %d failed, %d misplaced", ours.failed.Load(),
+		ours.misplaced.Load()))
+	printRatio("ours to stock", ours.times, stock.times)
+}
+
+// burstTally counts the logins that fail, and those that do not open exactly their job's GPUs.
+type burstTally struct {
+	times             samples
+	failed, misplaced atomic.Int64
+}
+
+func (t *burstTally) add(b *bench) {
+	b.root(`while loginctl --no-legend | grep -qwE 'alice|bob'; do sleep 0.2; done`)
+	var all sync.WaitGroup
+	start := make(chan struct{})
+	for i := range 100 {
+		user, gpus := [...]string{"alice", "bob"}[i%2], [...]string{"2", "0"}[i%2]
+		prompted := make(chan struct{}, 2)
+		all.Go(func() {
+			login, err := b.guest.SlowLogin(b.ctx, user, func() { prompted <- struct{}{}; <-start })
+			var out string
+			if prompted <- struct{}{}; err == nil {
+				defer login.Close()
+				out, err = login.Run(countGPUs)
+			}
+			if err != nil {
+				t.failed.Add(1)
+				log.Print(err)
+			} else if out != gpus {
+				t.misplaced.Add(1)
+			}
+		})
+		<-prompted // QEMU loses connections that come at once
+	}
+	began := time.Now()
+	close(start)
+	all.Wait()
+	t.times = append(t.times, time.Since(began))
 }
 
 const countGPUs = "/usr/local/bin/try-open /dev/nvidia[0-3] | grep -c open; true"
 
 // load compares a login on a quiet machine with one beside 200 others and 100 jobs, and measures memory.
 func load(b *bench) {
-	const rounds = 25
+	const rounds = 101
 	defer b.withAlicesJob()()
 	quiet := b.race(rounds, stock, confined, adopted)
 	b.printPrivateMemory()
 
-	b.root("cd /; setpriv --reuid=carol --regid=carol --init-groups sbatch -o /dev/null --array=1-99 --wrap 'exec sleep 1d'")
+	b.submit("carol", "--array=1-99")
 	check(lab.Poll(b.ctx, 10*time.Minute, func() error {
 		_, err := b.guest.Root().Run(`sleep 2; test "$(pgrep -cxf 'sleep 1d')" = 100`)
 		return err
@@ -69,18 +87,24 @@ func load(b *bench) {
 	for _, c := range []contestant{stock, confined, adopted} {
 		quiet[c].print(c.name + ", no logins and 1 job")
 		busy[c].print(c.name + ", 200 logins and 100 jobs")
-		printRatio("  busy to quiet", busy[c], quiet[c])
+		if c != stock {
+			fmt.Printf("%-52s %.1f ms, and then %.1f ms\n", "  added to stock",
+				(quiet[c].median()-quiet[stock].median()).Seconds()*1e3,
+				(busy[c].median()-busy[stock].median()).Seconds()*1e3)
+		}
 	}
 	fmt.Printf("%-52s %s\n", "daemon, with 200 logins", b.daemonSize())
 }
 
-// printPrivateMemory adds up what a login's two sshds and its tether share with no other login: anonymous pages and page tables.
+// printPrivateMemory adds up what a login's two sshds and its tether share with no other login: anonymous pages and
+// page tables.
 func (b *bench) printPrivateMemory() {
 	defer b.useStack("ours")
 	for _, c := range []contestant{stock, confined, adopted} {
 		b.useStack(c.stack)
 		login := b.login(c.user)
-		private := b.root(`for pid in %s $(ps -o ppid= -p %[1]s) $(pgrep -nf '^sessiond tether'); do cat /proc/$pid/smaps_rollup /proc/$pid/status; done |
+		private := b.root(`for pid in %s $(ps -o ppid= -p %[1]s) $(pgrep -nf '^sessiond tether'); do
+			cat /proc/$pid/smaps_rollup /proc/$pid/status; done |
 			awk '/^(Pss_Anon|VmPTE):/ { kb += $2 } END { print kb }'`, run(login, "echo $PPID"))
 		fmt.Printf("%-52s %.1f MB\n", "private memory of sshd and tether, "+c.name, float64(number(private))/1024)
 		login.Close()
@@ -88,9 +112,11 @@ func (b *bench) printPrivateMemory() {
 }
 
 func (b *bench) daemonSize() string {
-	sizes := strings.Fields(b.root(`cd /proc/$(systemctl show --value -p MainPID sessiond); awk '/^VmRSS/ { print $2 }' status; ls fd | wc -l
+	sizes := strings.Fields(b.root(`cd /proc/$(systemctl show --value -p MainPID sessiond)
+		awk '/^VmRSS/ { print $2 }' status; ls fd | wc -l
 		sessiond metrics | sed -n 's/^sessiond_goroutines //p'`))
-	return fmt.Sprintf("%.1f MB resident, %s descriptors, %s goroutines", float64(number(sizes[0]))/1024, sizes[1], sizes[2])
+	return fmt.Sprintf("%.1f MB resident, %s descriptors, %s goroutines",
+		float64(number(sizes[0]))/1024, sizes[1], sizes[2])
 }
 
 // leaks watches the daemon over 2,000 PAM transactions, half of them adopted.

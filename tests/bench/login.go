@@ -2,12 +2,13 @@ package main
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
-	"strings"
 	"time"
 )
 
-const sshTrue = "ssh -n -F none -i /root/key -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null -oLogLevel=ERROR -oKexAlgorithms=curve25519-sha256 %s@127.0.0.1 true"
+const sshTrue = "ssh -n -F none -i /root/key -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null " +
+	"-oLogLevel=ERROR -oKexAlgorithms=curve25519-sha256 %s@127.0.0.1 true"
 
 // prepareLogins gives root the lab's key, and a stack for sshd of each contestant's, in /root/stacks.
 func (b *bench) prepareLogins() {
@@ -16,16 +17,19 @@ func (b *bench) prepareLogins() {
 	defer key.Close()
 	_, err = b.guest.Root().Feed("install -m 600 /dev/stdin /root/key", key)
 	check(err)
-	b.root(`mkdir -p /root/stacks; cd /root/stacks; sed 's/pam_sessiond.so.*/pam_sessiond.so debug/' /etc/pam.d/sshd >ours
-		sed '/pam_sessiond/d; /quiet uid eq 0/d' ours >stock; sed '/^@include common-account/a account required pam_slurm_adopt.so' stock >pam_slurm_adopt
+	b.root(`mkdir -p /root/stacks; cd /root/stacks; cp /etc/pam.d/sshd ours
+		sed '/pam_sessiond/d; /quiet uid eq 0/d' ours >stock
+		sed '/^@include common-account/a account required pam_slurm_adopt.so' stock >pam_slurm_adopt
 		echo MaxStartups 300 >/etc/ssh/sshd_config.d/bench.conf; systemctl reload ssh
-		sed -i 's/CPUs=16/CPUs=128/' /etc/slurm/slurm.conf; systemctl restart slurmctld slurmd; until sinfo -h -o %%T | grep -qx idle; do sleep 1; done`)
+		sed -i 's/CPUs=16/CPUs=128/' /etc/slurm/slurm.conf; systemctl restart slurmctld slurmd
+		until sinfo -h -o %%T | grep -qx idle; do sleep 1; done`)
 }
 
 func (b *bench) useStack(name string) { b.root("cp /root/stacks/%s /etc/pam.d/sshd", name) }
 
 func (b *bench) submit(user, flags string) {
-	b.root("cd /; setpriv --reuid=%s --regid=%[1]s --init-groups sbatch -o /dev/null --wrap 'exec sleep 1d' %s", user, flags)
+	b.root("cd /; setpriv --reuid=%s --regid=%[1]s --init-groups sbatch -o /dev/null --wrap 'exec sleep 1d' %s",
+		user, flags)
 }
 
 func (b *bench) awaitJobs(count int) {
@@ -49,8 +53,10 @@ func (b *bench) race(rounds int, contestants ...contestant) map[contestant]sampl
 	for range rounds {
 		for _, c := range contestants {
 			b.useStack(c.stack)
-			// The pause lets logind clear the session away before the next is timed.
-			times[c] = append(times[c], timed(b.guest.Root(), 1, fmt.Sprintf(sshTrue, c.user), "sleep 0.2")...)
+			// The pause lets logind clear the last session away. A login ends on a tick of the kernel's clock, so after
+			// a fixed pause all times would be whole ticks, and a median would move in steps of 4 ms.
+			time.Sleep(200*time.Millisecond + rand.N(20*time.Millisecond))
+			times[c] = append(times[c], timed(b.guest.Root(), 1, fmt.Sprintf(sshTrue, c.user), ":")...)
 		}
 	}
 	return times
@@ -67,24 +73,17 @@ func (b *bench) withAlicesJob() (end func()) {
 
 func login(b *bench) {
 	defer b.withAlicesJob()()
-	since := b.root("date +%%s")
-	times := b.race(60, stock, confined, peer, adopted)
+	times := b.race(151, stock, confined, peer, adopted)
 	for _, pair := range [][2]contestant{{stock, confined}, {peer, adopted}} {
 		theirs, ours := pair[0], pair[1]
 		times[theirs].print("ssh host true, " + theirs.name)
 		times[ours].print("ssh host true, " + ours.name)
-		var inside samples
-		for spent := range strings.FieldsSeq(b.root(`journalctl -o cat --since=@%s | sed -nE 's/.*pam_sessiond.*decided in ([^:]*):.*"user":"%s".*/\1/p'`, since, ours.user)) {
-			d, err := time.ParseDuration(spent)
-			check(err)
-			inside = append(inside, d)
-		}
-		inside.print("  of which in open_session, once Go has started")
 		printRatio(ours.name+" to "+theirs.name, times[ours], times[theirs])
 	}
 }
 
-// neighbours times Alice's login beside another user's stepd that has never answered, and beside a user who floods the daemon.
+// neighbours times Alice's login beside another user's stepd that has never answered, and beside a user who floods
+// the daemon.
 func neighbours(b *bench) {
 	const rounds = 20
 	defer b.withAlicesJob()()
@@ -93,8 +92,9 @@ func neighbours(b *bench) {
 
 	b.root("systemctl stop sessiond")
 	b.submit("carol", "")
-	stepd := b.root(`until pgrep -f "^slurmstepd: \[$(squeue -h -u carol -o %%A).batch" >/dev/null; do sleep 0.5; done
-		pgrep -f "^slurmstepd: \[$(squeue -h -u carol -o %%A).extern"`)
+	stepd := b.root(`job=$(squeue -h -u carol -o %%A)
+		until pgrep -f "^slurmstepd: \[$job.batch" >/dev/null; do sleep 0.5; done
+		pgrep -f "^slurmstepd: \[$job.extern"`)
 	b.root("kill -STOP %s; systemctl start sessiond", stepd)
 	b.root("sessiond job list") // it returns once the daemon has found that stepd silent
 	beside := b.race(rounds, adopted)[adopted]
@@ -102,13 +102,18 @@ func neighbours(b *bench) {
 	beside.print("beside a silent stepd")
 	printRatio("  to without", beside, quiet)
 
-	// On two cores any busy user slows a login, so the flood is set against the same loops with a call that the bus answers itself.
+	// On two cores any busy user slows a login, so the flood is set against the same loops with a call that the bus
+	// answers itself.
 	carol := b.login("carol")
 	defer carol.Close()
 	var times [2]samples
 	for range 2 {
-		for i, call := range []string{"org.freedesktop.DBus / org.freedesktop.DBus GetId", "io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetStatus"} {
-			run(carol, "for _ in $(seq 12); do setsid sh -c 'while :; do busctl call %s; done' >/dev/null 2>&1 & done", call)
+		for i, call := range []string{
+			"org.freedesktop.DBus / org.freedesktop.DBus GetId",
+			"io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetStatus",
+		} {
+			run(carol, `for _ in $(seq 12); do
+				setsid sh -c 'while :; do busctl call %s; done' >/dev/null 2>&1 & done`, call)
 			if i == 1 { // until the burst that a user is allowed is used up
 				run(carol, "until busctl call %s 2>&1 >/dev/null | grep -q 'a second'; do :; done", call)
 			}
