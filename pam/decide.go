@@ -37,8 +37,6 @@ func decide(
 	client, placement, err := askDaemon(listening, login, after(4))
 	if err != nil {
 		placement = confineUnattended(host, login, withoutDaemon(ctx, login, err), timeout)
-	} else {
-		defer client.Close()
 	}
 	if placement.Outcome == api.Refused && !booksGPUs() && admitsWithoutJob(ctx) {
 		placement.Outcome = api.Confined // the daemon confines a login before it refuses one, and the proof follows
@@ -55,10 +53,18 @@ func decide(
 		decision.Placement = api.Placement{Outcome: api.Exempt, Reason: "the gate was turned off during this login"}
 	}
 
-	if client == nil || client.RecordLogin(listening, decision) != nil {
+	if client == nil || tellDaemon(listening, client, decision) != nil {
 		record(ctx, decision)
 	}
 	return decision
+}
+
+// tellDaemon waits only for the record of a refusal, which delays nobody's work and is what an admin will look for.
+func tellDaemon(ctx context.Context, client *api.Client, decision api.Decision) error {
+	if decision.Placement.Outcome == api.Refused {
+		return client.RecordLogin(ctx, decision)
+	}
+	return client.PostLogin(ctx, decision)
 }
 
 // askDaemon tries again until lastTry while no daemon is there, so that a restart goes unnoticed.

@@ -31,9 +31,16 @@ import (
 
 func main() {}
 
+// The work starts from here, and not by a call from C, which would cost a read of /proc/self/maps and a change of
+// threads at every wait.
+func init() {
+	if task := C.task_for_go(); task.login != nil { // a test has none
+		go openSession(task.login, task.socket)
+	}
+}
+
 // openSession runs in the child, whose PAM handle is a copy: it can be read, but only the host's counts.
-//
-//export openSession
+// The host ends the child once it has the verdict.
 func openSession(session *C.struct_login, socket C.int) {
 	pam, host, opts := handle{session.pamh}, host{int(socket)}, optionsOf(session.options)
 	started := time.Now().Add(-time.Duration(C.now_ms()-session.started_ms) * time.Millisecond)

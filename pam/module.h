@@ -67,6 +67,14 @@ void end_child(const struct child *child, const struct login *login);
 void decide_in_go(const struct login *login, int socket);
 void admit_if_exempt(const struct login *login, int socket);
 
+// What decide_in_go was called with.
+struct task {
+	const struct login *login;
+	int socket;
+};
+
+struct task task_for_go(void);
+
 // Answers PROBE.
 void send_probe(int socket, const char *dir);
 

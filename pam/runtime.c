@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "_cgo_export.h"
 #include "module.h"
 
 // The runtime's constructor, which late_start.ld keeps the loader from running.
@@ -48,12 +47,21 @@ __attribute__((visibility("hidden"))) int __wrap_pthread_create(pthread_t *threa
 	return error;
 }
 
+static struct task task;
+
+struct task task_for_go(void)
+{
+	return task;
+}
+
 void decide_in_go(const struct login *login, int socket)
 {
 	if (!&go_runtime_start) {
 		dprintf(STDERR_FILENO, "pam_sessiond.so was linked without late_start.ld; build it with make");
 		return;
 	}
+	task = (struct task){ login, socket };
 	go_runtime_start(1, go_arguments);
-	openSession((struct login *)login, socket);
+	for (;;)
+		pause();
 }

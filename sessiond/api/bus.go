@@ -1,7 +1,9 @@
 package api
 
 import (
+	"bufio"
 	"context"
+	"io"
 	"net"
 
 	"github.com/godbus/dbus/v5"
@@ -20,7 +22,11 @@ func connectBus(ctx context.Context, socket string) (*dbus.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := dbus.NewConn(stream, dbus.WithContext(ctx))
+	buffered := struct { // godbus reads each message in several pieces
+		io.Reader
+		io.WriteCloser
+	}{bufio.NewReader(stream), stream}
+	conn, err := dbus.NewConn(buffered, dbus.WithContext(ctx))
 	if err == nil {
 		err = conn.Auth(nil)
 	}

@@ -75,6 +75,12 @@ func (c *Client) RecordLogin(ctx context.Context, decision Decision) error {
 	return explain(ctx, c.call(ctx, "RecordLogin", Encode(decision)).Err)
 }
 
+// PostLogin is RecordLogin without waiting for the daemon, which must have placed the login over this connection.
+func (c *Client) PostLogin(ctx context.Context, decision Decision) error {
+	return explain(ctx, c.conn.Object(BusName, ObjectPath).CallWithContext(ctx, Interface+".RecordLogin",
+		dbus.FlagNoAutoStart|dbus.FlagNoReplyExpected, Encode(decision)).Err)
+}
+
 // Attach moves the calling process into one of its user's jobs. With job 0, the daemon picks.
 func (c *Client) Attach(ctx context.Context, job JobID) (Placement, error) {
 	return result[Placement](ctx, c.call(ctx, "Attach", job))

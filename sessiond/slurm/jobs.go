@@ -5,10 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 
@@ -53,11 +49,6 @@ const mute = ^api.UID(0)
 
 // NoOwner is a user without jobs. For that one, Find asks only the stepds whose owners it does not know.
 const NoOwner = mute - 1
-
-// A node's name can hold underscores and dots.
-var stepSocket = regexp.MustCompile(`^(.+)_(\d+)\.(\d+)(?:\.\d+)?$`)
-
-const externStepID = "4294967292"
 
 // Find returns a user's jobs on the node, or everyone's for root. It leaves out those whose
 // stepd is gone, and returns the numbers of those whose stepd did not answer by ctx's deadline.
@@ -125,47 +116,6 @@ func (f *Finder) ask(ctx context.Context, candidate Job, job *Job) error {
 		}(candidate)
 	}
 	return err
-}
-
-// sockets returns each job with the socket of its extern step, or else with that of its newest step.
-func (n *Node) sockets() (jobs Jobs, err error) {
-	for _, dir := range n.spoolDirs {
-		entries, dirErr := os.ReadDir(dir)
-		if len(n.spoolDirs) == 1 && n.slurmd.pid == 0 || !errors.Is(dirErr, fs.ErrNotExist) { // else it was a guess
-			err = errors.Join(err, dirErr)
-		}
-		for _, entry := range entries {
-			if job, is := n.jobOfSocket(dir, entry); is {
-				jobs = append(jobs, job)
-			}
-		}
-	}
-	slices.SortFunc(jobs, func(a, b Job) int {
-		if a.ID != b.ID || a.extern == b.extern {
-			return cmp.Or(cmp.Compare(a.ID, b.ID), b.Started.Compare(a.Started))
-		}
-		if a.extern {
-			return -1
-		}
-		return 1
-	})
-	return slices.CompactFunc(jobs, func(a, b Job) bool { return a.ID == b.ID }), err
-}
-
-func (n *Node) jobOfSocket(dir string, entry fs.DirEntry) (Job, bool) {
-	parts := stepSocket.FindStringSubmatch(entry.Name())
-	if parts == nil || n.named && parts[1] != n.Name || slices.Contains(n.others, parts[1]) {
-		return Job{}, false
-	}
-	id, idErr := api.ParseJobID(parts[2])
-	info, err := entry.Info()
-	if err != nil || idErr != nil {
-		return Job{}, false
-	}
-	return Job{
-		Job:    api.Job{ID: id, Started: info.ModTime()},
-		socket: filepath.Join(dir, entry.Name()), node: parts[1], extern: parts[3] == externStepID,
-	}, true
 }
 
 // query fills in the job's owner and state.

@@ -26,6 +26,7 @@ type Node struct {
 	future    bool
 	features  string
 	spoolDirs []string
+	spools    *spoolCache
 
 	slurmd           slurmd
 	others           []string // the nodes of the other slurmds on this machine

@@ -24,6 +24,11 @@ type gresRecord struct {
 	Jobs   map[string]knownGPUs `json:"jobs"` // what was known when each started, perhaps to an earlier slurmd
 }
 
+func (r gresRecord) equal(other gresRecord) bool {
+	return r.Slurmd == other.Slurmd && maps.Equal(r.Known, other.Known) &&
+		maps.EqualFunc(r.Jobs, other.Jobs, maps.Equal)
+}
+
 // recordKey has the time, since a requeued job keeps its number.
 func (j Job) recordKey() string { return fmt.Sprintf("%d@%d", j.ID, j.Started.UnixNano()) }
 
@@ -33,8 +38,8 @@ func (t *Tracker) updateRecord(n *Node, inventory gpu.Inventory) gresRecord {
 		t.record = &saved
 	}
 	next := t.record.advance(n, inventory)
-	if text := api.Encode(next); !t.ReadOnly && text != api.Encode(*t.record) {
-		_ = durable.Replace(recordFile, []byte(text), 0o644) // it stays in memory, and a lost record opens nothing
+	if !t.ReadOnly && !next.equal(*t.record) {
+		_ = durable.WriteDocument(recordFile, next, 0o644) // it stays in memory, and a lost record opens nothing
 	}
 	*t.record = next
 	return next
@@ -73,10 +78,11 @@ func (r gresRecord) advance(n *Node, inventory gpu.Inventory) gresRecord {
 		next.Jobs = r.Jobs
 	}
 	for _, job := range jobs {
-		if known, seen := r.Jobs[job.recordKey()]; seen {
-			next.Jobs[job.recordKey()] = known
+		key := job.recordKey()
+		if known, seen := r.Jobs[key]; seen {
+			next.Jobs[key] = known
 		} else if len(next.Known) > 0 && n.Started(job) {
-			next.Jobs[job.recordKey()] = next.Known
+			next.Jobs[key] = next.Known
 		}
 	}
 	return next

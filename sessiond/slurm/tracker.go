@@ -21,6 +21,7 @@ type Tracker struct {
 	scanned  time.Time
 	settled  bool // node.spoolDirs has the running slurmd's own, so the processes need not be read each time
 	record   *gresRecord
+	spools   spoolCache
 }
 
 // rescanInterval bounds how long a second slurmd goes unnoticed.
@@ -50,6 +51,7 @@ func (t *Tracker) Node(path, name string, inventory gpu.Inventory) (*Node, error
 		return nil, n.confErr
 	}
 	node := *t.node
+	node.spools = &t.spools
 	node.record = t.updateRecord(&node, inventory)
 	return &node, nil
 }

@@ -65,7 +65,11 @@ func (s *service) handle(
 ) *dbus.Error {
 	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
 	defer cancel()
-	c, err := s.identify(ctx, sender)
+	c, known := s.placed.take(sender)
+	var err error
+	if !known {
+		c, err = s.identify(ctx, sender)
+	}
 	if err == nil && allowed.rootOnly && c.UID != 0 {
 		return dbus.NewError(api.ErrorDenied, []any{"only root may call this method"})
 	}

@@ -34,6 +34,7 @@ type service struct {
 	ctx      context.Context
 	identify func(context.Context, dbus.Sender) (caller.Caller, error)
 	quotas   quotas
+	placed   placedCallers
 }
 
 // Serve takes the bus name, and answers calls until ctx ends.
@@ -92,6 +93,7 @@ func (s *service) place(
 		if err != nil {
 			return placement, fmt.Errorf("sessiond could not place it: %w", err)
 		}
+		s.placed.add(sender, c)
 		return placement, nil
 	})
 }
