@@ -72,6 +72,7 @@ func askDaemon(ctx context.Context, login api.Login, lastTry time.Time) (*api.Cl
 	for {
 		client, err := api.Dial(ctx)
 		if err == nil {
+			go api.Encode(api.Decision{}) // the first use of a type is slow, so it is made while the daemon works
 			placement, placeErr := client.PlaceParent(ctx, login)
 			if placeErr == nil {
 				return client, placement, nil

@@ -69,7 +69,11 @@ func Run(ctx context.Context) error {
 func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <-chan os.Signal) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	newUsers, err := host.WatchUsers(bus)
+	newUsers, err := host.WatchLogind(bus, host.UserNew)
+	if err != nil {
+		return err
+	}
+	newSessions, err := host.WatchLogind(bus, host.SessionNew)
 	if err != nil {
 		return err
 	}
@@ -114,6 +118,7 @@ func serve(ctx context.Context, bus *dbus.Conn, manager *gate.Systemd, hangups <
 	go followStatus(ctx, e)
 	go on(ctx, hangups, func() { _ = reload(ctx) })       // it logs why
 	go on(ctx, newUsers, func() { _ = e.FindUsers(ctx) }) // fails only when ctx ends
+	go on(ctx, newSessions, loginService.PrepareMoves)
 	go on(ctx, processEnds, e.Wake)
 	meetJobs := func() { registry.MeetNew(ctx, &e.Snapshot().State) }
 	go meetJobs()

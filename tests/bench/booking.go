@@ -12,7 +12,8 @@ func booking(b *bench) {
 	alice := b.login("alice")
 	defer alice.Close()
 	run(alice, "sessiond book --gpus 2 --note 'a note of some length' && sessiond release")
-	b.root(`tail -n1 %s | awk '{ split($0, part, /"id":[0-9]+/); for (id = 1; id <= %d; id++) print part[1] "\"id\":" id + 1000 part[2] }' >/root/long`, history, past)
+	b.root(`tail -n1 %s | awk '{ split($0, part, /"id":[0-9]+/)
+		for (id = 1; id <= %d; id++) print part[1] "\"id\":" id + 1000 part[2] }' >/root/long`, history, past)
 	defer b.root("rm /root/long %s", history)
 
 	var books, statuses [2]samples
@@ -26,7 +27,8 @@ func booking(b *bench) {
 	}
 	for _, command := range []string{"history", "history --last 0 --json", "report"} {
 		peak := run(alice, `sessiond %s >/dev/null &
-			while now=$(grep VmHWM /proc/$!/status 2>/dev/null); do peak=$now; sleep 0.02; done; wait $! && echo $peak`, command)
+			while now=$(grep VmHWM /proc/$!/status 2>/dev/null); do peak=$now; sleep 0.02; done
+			wait $! && echo $peak`, command)
 		fmt.Printf("%-52s %s\n", fmt.Sprintf("%s, %d past bookings", command, past), peak)
 	}
 	for _, c := range []struct {

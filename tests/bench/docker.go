@@ -7,7 +7,7 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/tests/lab"
 )
 
-// docker times "docker run" by a user who has a booking, with the front and without, in a box of its own.
+// docker times "docker run" by a user who has a booking, with the proxy and without, in a box of its own.
 func docker(outer *bench) {
 	const rounds, each = 6, 8
 	platform := outer.guest.Platform
@@ -32,11 +32,11 @@ func docker(outer *bench) {
 	for range rounds {
 		for i, on := range []bool{false, true} {
 			b.root("sessiond enable --keep-pam --docker=%t", on)
-			// The first starts the front.
+			// The first starts the proxy.
 			times[i] = append(times[i], timed(alice, each+1, "docker run --rm --network none lab true", "true")[1:]...)
 		}
 	}
-	times[0].print("docker run, without the front")
-	times[1].print("docker run, with the front")
+	times[0].print("docker run, without the proxy")
+	times[1].print("docker run, with the proxy")
 	printRatio("docker run, with to without", times[1], times[0])
 }

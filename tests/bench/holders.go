@@ -29,9 +29,11 @@ func idle(b *bench) {
 	b.crowd(processes)
 	defer b.endCrowd()
 	b.root("sessiond reap")
-	used := b.root(`used() { cat /proc/$(systemctl show --value -p MainPID sessiond)/task/*/schedstat | awk '{ sum += $1 } END { printf "%%.0f", sum }'; }
+	used := b.root(`cd /proc/$(systemctl show --value -p MainPID sessiond)
+		used() { cat task/*/schedstat | awk '{ sum += $1 } END { printf "%%.0f", sum }'; }
 		before=$(used); sleep %.0f; echo $(($(used) - before))`, period.Seconds())
-	fmt.Printf("%-52s %15.2f %% of a core\n", fmt.Sprintf("idle daemon, %d processes", processes), 100*float64(number(used))/float64(period))
+	fmt.Printf("%-52s %15.2f %% of a core\n", fmt.Sprintf("idle daemon, %d processes", processes),
+		100*float64(number(used))/float64(period))
 }
 
 // scan times a whole process that makes one scan with nothing remembered, beside lsof.

@@ -106,7 +106,7 @@ func (b *bench) printPrivateMemory() {
 		private := b.root(`for pid in %s $(ps -o ppid= -p %[1]s) $(pgrep -nf '^sessiond tether'); do
 			cat /proc/$pid/smaps_rollup /proc/$pid/status; done |
 			awk '/^(Pss_Anon|VmPTE):/ { kb += $2 } END { print kb }'`, run(login, "echo $PPID"))
-		fmt.Printf("%-52s %.1f MB\n", "private memory of sshd and tether, "+c.name, float64(number(private))/1024)
+		fmt.Printf("%-52s %.1f MB\n", "private memory of a login, "+c.name, float64(number(private))/1024)
 		login.Close()
 	}
 }
@@ -129,7 +129,8 @@ func leaks(b *bench) {
 	for done := 500; done <= 2000; done += 500 {
 		// Under a shell, since a stepd takes each child of init that it has ever had back into its job.
 		b.root(`for _ in 1 2 3 4 5; do printf '%%s\n' alice bob |
-			xargs -P2 -n1 systemd-run --quiet --wait -E SESSIONS=50 sh -c 'pamsession bench $0 true; exit' || exit; done`)
+			xargs -P2 -n1 systemd-run --quiet --wait -E SESSIONS=50 sh -c 'pamsession bench $0 true; exit' || exit
+			done`)
 		fmt.Printf("%-52s %s\n", fmt.Sprintf("daemon, after %d transactions", done), b.daemonSize())
 	}
 	fmt.Println(b.root("sessiond metrics | grep '^sessiond_logins_total.* [1-9]'"))

@@ -31,7 +31,8 @@ func bySSH(user string, auth lab.Auth, command string) func(*bench) string {
 func later(handOver string) func(*bench) string {
 	return func(b *bench) string {
 		return b.root(`cd /; rm -f /tmp/count; echo '{ %s; } >/tmp/count' >/tmp/script; { %s; } >/dev/null 2>&1
-			until [ -s /tmp/count ]; do sleep 0.2; done; crontab -r -u bob 2>/dev/null; cat /tmp/count`, countGPUs, handOver)
+			until [ -s /tmp/count ]; do sleep 0.2; done
+			crontab -r -u bob 2>/dev/null; cat /tmp/count`, countGPUs, handOver)
 	}
 }
 
@@ -45,24 +46,30 @@ func ways(b *bench) {
 		all = append(all, way{"no job", logind, bySSH("bob", lab.PublicKey, countGPUs)})
 	}
 	all = append(all,
-		way{"job with 2, user unit", true, bySSH("alice", lab.PublicKey, "env -u DBUS_SESSION_BUS_ADDRESS systemd-run --user -q --wait --pipe sh -c '"+countGPUs+"'")},
-		way{"no job, cron", true, later("echo '@reboot sh /tmp/script' | crontab -u bob -; rm -f /run/crond.reboot; systemctl restart cron")},
+		way{"job with 2, user unit", true, bySSH("alice", lab.PublicKey,
+			"env -u DBUS_SESSION_BUS_ADDRESS systemd-run --user -q --wait --pipe sh -c '"+countGPUs+"'")},
+		way{"no job, cron", true, later(
+			"echo '@reboot sh /tmp/script' | crontab -u bob -; rm -f /run/crond.reboot; systemctl restart cron")},
 		way{"no job, at", true, later("setpriv --reuid=bob --regid=bob --init-groups at -f /tmp/script now")})
 
 	defer b.withAlicesJob()()
 	const dropIn = "/run/systemd/system/ssh.service.d"
+	const restart = "; systemctl daemon-reload; systemctl restart ssh"
 	rows := make([]string, len(all))
 	b.root("cp /etc/pam.d/common-session /root/stacks; sessiond disable")
 	for _, c := range []struct{ on, off string }{
 		{":", ":"},
-		{"mkdir " + dropIn + `; printf '[Service]\nDeviceAllow=char-[!n]* rw\n' >` + dropIn + "/gpus.conf; systemctl daemon-reload; systemctl restart ssh",
-			"rm -r " + dropIn + "; systemctl daemon-reload; systemctl restart ssh"},
+		{
+			"mkdir " + dropIn + `; printf '[Service]\nDeviceAllow=char-[!n]* rw\n' >` + dropIn + "/gpus.conf" + restart,
+			"rm -r " + dropIn + restart,
+		},
 		{"cp /root/stacks/pam_slurm_adopt /etc/pam.d/sshd", "cp /root/stacks/stock /etc/pam.d/sshd"},
 		{"sessiond enable", ":"},
 	} {
 		b.root("%s", c.on)
 		for i, w := range all {
-			b.root("sed '%s' /root/stacks/common-session >/etc/pam.d/common-session", map[bool]string{false: "/pam_systemd/d"}[w.logind])
+			b.root("sed '%s' /root/stacks/common-session >/etc/pam.d/common-session",
+				map[bool]string{false: "/pam_systemd/d"}[w.logind])
 			rows[i] += " " + w.try(b) + " |"
 		}
 		b.root("%s", c.off)

@@ -32,17 +32,27 @@ func watchDevices() (<-chan struct{}, error) {
 	return events, nil
 }
 
-// WatchUsers signals when logind starts a user's slice, which it also does with no login
-// through our module: for a display manager, or for a user who lingers.
-func WatchUsers(bus *dbus.Conn) (<-chan struct{}, error) {
-	if err := bus.AddMatchSignal(dbus.WithMatchSender(logind), dbus.WithMatchMember("UserNew")); err != nil {
+// LogindSignal is one of the signals of logind's manager.
+type LogindSignal string
+
+const (
+	// UserNew comes when logind starts a user's slice, which it also does with no login through our module: for a
+	// display manager, or for a user who lingers.
+	UserNew LogindSignal = "UserNew"
+	// SessionNew comes when logind has asked systemd for a login's scope.
+	SessionNew LogindSignal = "SessionNew"
+)
+
+// WatchLogind returns a channel that is ready once logind has sent a signal, one or more times.
+func WatchLogind(bus *dbus.Conn, name LogindSignal) (<-chan struct{}, error) {
+	if err := bus.AddMatchSignal(dbus.WithMatchSender(logind), dbus.WithMatchMember(string(name))); err != nil {
 		return nil, err
 	}
 	signals, coalesced := make(chan *dbus.Signal, 16), make(chan struct{}, 1)
 	bus.Signal(signals)
 	go func() {
 		for signal := range signals {
-			if signal.Name == logind+".Manager.UserNew" {
+			if signal.Name == logind+".Manager."+string(name) {
 				nudge(coalesced)
 			}
 		}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/godbus/dbus/v5"
@@ -23,5 +24,19 @@ func TestOnlyRootMayPlaceReloadOrReap(t *testing.T) {
 		if err == nil || err.Name != api.ErrorDenied {
 			t.Errorf("call %d: got %v", i, err)
 		}
+	}
+}
+
+func TestCallerThatPlacedALoginIsKnownForOneCallAfterItHangsUp(t *testing.T) {
+	s := &service{ctx: t.Context(), identify: func(context.Context, dbus.Sender) (caller.Caller, error) {
+		return caller.Caller{}, errors.New("no such name")
+	}}
+	pidOf := func(sender dbus.Sender) (pid int) {
+		_ = s.handle(sender, rootOnly, func(_ context.Context, c caller.Caller) error { pid = c.PID; return nil })
+		return pid
+	}
+	s.placed.add(":1.7", caller.Caller{PID: 42})
+	if other, first, second := pidOf(":1.8"), pidOf(":1.7"), pidOf(":1.7"); other != 0 || first != 42 || second != 0 {
+		t.Errorf("another connection was taken for process %d, and the caller for %d and then %d", other, first, second)
 	}
 }
