@@ -50,7 +50,7 @@ func decide(
 	decision := api.Decision{Login: login, Placement: proven(placement, open, err), Open: open}
 	decision.Took = time.Since(started)
 	if client == nil && switchedOff(login.Service) {
-		decision.Placement = api.Placement{Outcome: api.Exempt, Reason: "the gate was turned off during this login"}
+		decision.Placement = api.Placement{Outcome: api.Exempt, Reason: "gpu-sessiond was disabled during this login"}
 	}
 
 	if client == nil || tellDaemon(listening, client, decision) != nil {
@@ -92,7 +92,7 @@ func withoutDaemon(ctx context.Context, login api.Login, cause error) api.Placem
 	placement := api.Placement{Outcome: api.Confined, Reason: cause.Error(), Notes: []string{tellAdmin}}
 	fallback, err := api.ReadFallback(api.FallbackFile)
 	if err != nil {
-		placement.Reason += fmt.Sprintf(", and its last policy is lost (%v)", err)
+		placement.Reason += fmt.Sprintf(", and the saved copy of its policy cannot be read (%v)", err)
 	}
 	placement.Audit, placement.Granted = fallback.Audit, fallback.Granted(login.UID, time.Now())
 	exempt, _ := fallback.Exempt.Exempts(ctx, login.UID)
@@ -153,7 +153,7 @@ func proven(placement api.Placement, open []api.Device, probeErr error) api.Plac
 	case placement.Audit || placement.Outcome == api.Exempt || placement.Outcome == api.Refused:
 		return placement
 	case probeErr != nil:
-		doubt = fmt.Sprintf("it cannot be proven which GPUs this login may open (%v)", probeErr)
+		doubt = fmt.Sprintf("the check of which GPUs this login can open has failed (%v)", probeErr)
 	case placement.Outcome == api.Adopted || within(open, placement.Granted):
 		return placement
 	default:

@@ -51,5 +51,5 @@ func parseProbe(reply string) ([]api.Device, error) {
 			filtered[name[1:]] = name[0] == '1'
 		}
 	}
-	return nil, fmt.Errorf("%s was not read to its end", api.ProbeDir)
+	return nil, fmt.Errorf("the list of the files in %s is incomplete", api.ProbeDir)
 }

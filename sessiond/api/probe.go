@@ -62,7 +62,7 @@ func Probe(dir string) ([]Device, error) {
 // OpenAmong is the result of Probe, given what Filtered says of each node in dir.
 func OpenAmong(dir string, filtered map[string]bool) ([]Device, error) {
 	if _, probed := filtered[Canary.String()]; !probed {
-		return nil, fmt.Errorf("%s lacks its nodes", dir)
+		return nil, fmt.Errorf("the device files in %s are missing", dir)
 	}
 	open := []Device{}
 	for _, name := range slices.Sorted(maps.Keys(filtered)) {

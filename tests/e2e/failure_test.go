@@ -145,7 +145,7 @@ func TestLoginThatCannotBeProvenIsRefused(t *testing.T) {
 	})
 	t.Run("the probe nodes are gone", func(t *testing.T) {
 		root(t).run("rm -r /var/lib/sessiond/probe")
-		login(t, "alice").isRefused("cannot be proven")
+		login(t, "alice").isRefused("the check of which GPUs this login can open has failed")
 	})
 }
 

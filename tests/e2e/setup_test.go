@@ -43,7 +43,7 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 	}
 	defer slow.Close()
 	wantText(t, shell{slow, t}.run("try-open"), "/dev/nvidia0 open")
-	root(t).await("journalctl -t sessiond -n5 | grep 'bob (sshd): exempt: the gate was turned off'")
+	root(t).await("journalctl -t sessiond -n5 | grep 'bob (sshd): exempt: gpu-sessiond was disabled'")
 	carol.opens(allNodes)
 	wantOpened(t, carol.run("systemd-run --user --quiet --wait --pipe try-open"), allNodes)
 	wantEqual(t, "/etc after disable", root(t).run(etcDigest), disabled)

@@ -21,12 +21,12 @@ func startTether(login *process.Handle, scope gate.Scope) error {
 		ExtraFiles: []*os.File{login.PIDFD}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("starting its tether: %w", err)
+		return fmt.Errorf("starting the process that keeps the login in loginctl: %w", err)
 	}
 	defer func() { go collect(cmd) }() // until then its number cannot become another's
 	if err := scope.Add(cmd.Process.Pid); err != nil {
 		_ = cmd.Process.Kill()
-		return fmt.Errorf("moving its tether: %w", err)
+		return fmt.Errorf("moving a process into %s: %w", scope.Name, err)
 	}
 	return nil
 }

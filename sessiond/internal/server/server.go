@@ -91,7 +91,7 @@ func (s *service) place(
 		defer process.Close()
 		placement, err := s.Logins.Place(ctx, login, process)
 		if err != nil {
-			return placement, fmt.Errorf("sessiond could not place it: %w", err)
+			return placement, fmt.Errorf("sessiond could not set which GPUs this login gets: %w", err)
 		}
 		s.placed.add(sender, c)
 		return placement, nil
