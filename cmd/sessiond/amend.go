@@ -56,7 +56,8 @@ func releaseCommand() *cobra.Command {
 		switch {
 		case r.Ended != nil:
 			numbers := strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Ended), "[]"), " ", ", ")
-			fmt.Fprintf(out, "Released %s (%s) at %s.\n", count(len(r.Ended), "booking"), numbers, when.Format(time.Now()))
+			fmt.Fprintf(out, "Released %s (%s) at %s.\n",
+				count(len(r.Ended), "booking"), numbers, when.Format(time.Now()))
 		case r.Booking.State == api.Ended:
 			fmt.Fprintf(out, "Released booking %d at %s.\n", r.Booking.ID, when.Format(time.Now()))
 			printLines(out, r.Notes)

@@ -47,7 +47,8 @@ func attach(ctx context.Context, job string, command []string) error {
 	return become(command, func() ([]string, error) {
 		placement, err := enterJob(ctx, job)
 		if interactive && err == nil {
-			printLines(os.Stderr, api.Decision{Placement: placement, Open: gpu.Reachable(placement.GPUs)}.Message("shell"))
+			decision := api.Decision{Placement: placement, Open: gpu.Reachable(placement.GPUs)}
+			printLines(os.Stderr, decision.Message("shell"))
 		} else {
 			printLines(os.Stderr, placement.Notes)
 		}

@@ -110,7 +110,8 @@ func (o *order) await(ctx context.Context, r receipt, enough api.BookingState) (
 		defer cancel()
 	}
 	id, told := r.Booking.ID, ""
-	for pause := 100 * time.Millisecond; r.Booking.State != api.Active && r.Booking.State != enough; pause = min(2*pause, time.Second) {
+	arrived := func() bool { return r.Booking.State == api.Active || r.Booking.State == enough }
+	for pause := 100 * time.Millisecond; !arrived(); pause = min(2*pause, time.Second) {
 		if r.Booking.State == api.Ended {
 			return r, exitError{fmt.Errorf("booking %d ended before its GPUs were free", id), exitBusy}
 		}
@@ -155,7 +156,8 @@ func (o *order) giveUp(ctx context.Context, id api.BookingID) error {
 	// If this fails, a waiter is forgotten all the same when this process ends.
 	_, _ = askWith(context.WithoutCancel(ctx), (*api.Client).Release, api.ReleaseRequest{ID: id})
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return exitError{fmt.Errorf("the GPUs are still busy after %s; nothing is booked", when.Duration(o.timeout)), exitBusy}
+		busy := fmt.Errorf("the GPUs are still busy after %s; nothing is booked", when.Duration(o.timeout))
+		return exitError{busy, exitBusy}
 	}
 	return errors.New("interrupted; nothing is booked")
 }

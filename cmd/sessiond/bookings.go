@@ -109,7 +109,8 @@ func marksOf(bookings []api.Booking) map[string]rune {
 	marks, taken := map[string]rune{"maintenance": '#'}, ""
 	for _, b := range bookings {
 		for _, letter := range b.Whose() + "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ*" {
-			if usable := letter < unicode.MaxASCII && unicode.IsLetter(letter) && !strings.ContainsRune(taken, letter); marks[b.Whose()] == 0 && (usable || letter == '*') {
+			usable := letter < unicode.MaxASCII && unicode.IsLetter(letter) && !strings.ContainsRune(taken, letter)
+			if marks[b.Whose()] == 0 && (usable || letter == '*') {
 				marks[b.Whose()], taken = letter, taken+string(letter)
 			}
 		}
@@ -118,7 +119,9 @@ func marksOf(bookings []api.Booking) map[string]rune {
 }
 
 // printTimeline gives each day the same width, however many hours it has.
-func printTimeline(out io.Writer, gpus api.Indexes, bookings []api.Booking, marks map[string]rune, now time.Time, days int) {
+func printTimeline(
+	out io.Writer, gpus api.Indexes, bookings []api.Booking, marks map[string]rune, now time.Time, days int,
+) {
 	midnight := func(ahead int) time.Time {
 		return time.Date(now.Year(), now.Month(), now.Day()+ahead, 0, 0, 0, 0, now.Location())
 	}
@@ -138,7 +141,8 @@ func printTimeline(out io.Writer, gpus api.Indexes, bookings []api.Booking, mark
 	for day := range days {
 		header = append(header, fit(midnight(day).Format(label), perDay))
 		for cell := range perDay {
-			edges = append(edges, midnight(day).Add(midnight(day+1).Sub(midnight(day))*time.Duration(cell)/time.Duration(perDay)))
+			offset := midnight(day+1).Sub(midnight(day)) * time.Duration(cell) / time.Duration(perDay)
+			edges = append(edges, midnight(day).Add(offset))
 		}
 	}
 	edges = append(edges, midnight(days))

@@ -20,7 +20,8 @@ import (
 
 // readLedger reads the store itself, so that a long history is no burden on the daemon.
 func readLedger(ctx context.Context, visit func(booking.Record)) (warnings []string, err error) {
-	if _, err := ask(ctx, (*api.Client).ListBookings); err != nil && !errors.Is(err, api.ErrNotRunning) { // as on a Slurm node
+	// The daemon may refuse, as on a Slurm node.
+	if _, err := ask(ctx, (*api.Client).ListBookings); err != nil && !errors.Is(err, api.ErrNotRunning) {
 		return nil, err
 	}
 	return booking.SystemStore.EachRecord(time.Now().Truncate(time.Second), visit)

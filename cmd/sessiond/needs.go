@@ -20,7 +20,8 @@ import (
 func addNeedsFlags(cmd *cobra.Command, needs *api.Needs) {
 	cmd.Flags().Var((*modelName)(&needs.Model), "model",
 		"only GPUs of this model or MIG profile, such as a100 or 1g.10gb")
-	cmd.Flags().Var((*memorySize)(&needs.Memory), "memory", "only GPUs with at least this much memory each, such as 40G")
+	cmd.Flags().Var((*memorySize)(&needs.Memory), "memory",
+		"only GPUs with at least this much memory each, such as 40G")
 	for flag, suggest := range map[string]func(api.Model) string{"model": suggestModel, "memory": suggestMemory} {
 		cmd.MarkFlagsMutuallyExclusive(flag, "gpu-ids", "exclusive")
 		_ = cmd.RegisterFlagCompletionFunc(flag, completeFromModels(suggest)) // fails only for an unknown flag

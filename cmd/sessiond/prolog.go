@@ -12,7 +12,9 @@ import (
 
 func taskPrologCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "task-prolog", Short: "Hide the GPUs from a task that has none (for Slurm's TaskProlog)", Args: cobra.NoArgs,
+		Use:   "task-prolog",
+		Short: "Hide the GPUs from a task that has none (for Slurm's TaskProlog)",
+		Args:  cobra.NoArgs,
 	}
 	uuids := cmd.Flags().Bool("uuids", false, "for a task that has GPUs, list them by UUID instead of by number")
 	cmd.RunE = action(func(context.Context, []string) error {

@@ -40,7 +40,9 @@ func ask[T any](ctx context.Context, call func(*api.Client, context.Context) (T,
 }
 
 // askWith makes a call that has one argument.
-func askWith[In, Out any](ctx context.Context, call func(*api.Client, context.Context, In) (Out, error), argument In) (Out, error) {
+func askWith[In, Out any](
+	ctx context.Context, call func(*api.Client, context.Context, In) (Out, error), argument In,
+) (Out, error) {
 	return ask(ctx, func(client *api.Client, ctx context.Context) (Out, error) { return call(client, ctx, argument) })
 }
 
@@ -53,7 +55,9 @@ func fromDaemon[T any](call func(*api.Client, context.Context) (T, error)) func(
 type verdict interface{ Err() error }
 
 // report is a command that prints one value, for people or, with --json, for programs.
-func report[T any](use, short string, get func(context.Context, []string) (T, error), show func(io.Writer, T)) *cobra.Command {
+func report[T any](
+	use, short string, get func(context.Context, []string) (T, error), show func(io.Writer, T),
+) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = action(func(ctx context.Context, args []string) error {

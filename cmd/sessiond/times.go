@@ -65,7 +65,8 @@ func joinTimes(root *cobra.Command, args []string) []string {
 			continue
 		}
 		i++
-		for end := min(i+mostWords, len(args)); end > i+1 && (flag.Value.Type() == "TIME" || flag.Value.Type() == "LENGTH"); end-- {
+		takesTime := flag.Value.Type() == "TIME" || flag.Value.Type() == "LENGTH"
+		for end := min(i+mostWords, len(args)); end > i+1 && takesTime; end-- {
 			joined := strings.Join(args[i:end], " ")
 			if _, err := when.ParseMoment(joined, time.Now(), time.Now()); err == nil {
 				args = slices.Replace(args, i, end, joined)

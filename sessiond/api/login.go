@@ -113,7 +113,8 @@ func (d Decision) Message(subject string) []string {
 	case Exempt:
 		return nil
 	case Adopted:
-		first = fmt.Sprintf("gpu-sessiond: this %s is in job %d, with %s. It ends when the job ends.", subject, p.Job, d.GPUs().Phrase())
+		first = fmt.Sprintf("gpu-sessiond: this %s is in job %d, with %s. It ends when the job ends.",
+			subject, p.Job, d.GPUs().Phrase())
 	case Booked:
 		first = fmt.Sprintf("gpu-sessiond: this %s has %s: %s.", subject, d.GPUs().Phrase(), p.Reason)
 	case Confined:

@@ -199,7 +199,8 @@ func (b Booking) Record(now time.Time, ending Ending) Record {
 		gpus = uses(b.GPUs, b.Since)
 	}
 	return Record{
-		Version: FormatVersion, ID: b.ID, UID: b.UID, User: b.User, Note: b.Note, Exclusive: b.Want.Exclusive, Maintenance: b.Maintenance,
+		Version: FormatVersion, ID: b.ID, UID: b.UID, User: b.User, Note: b.Note,
+		Exclusive: b.Want.Exclusive, Maintenance: b.Maintenance,
 		Made: b.Made, Start: b.Since, End: end, Ending: ending, GPUs: gpus, Load: b.Load,
 		Name: b.Name, Batch: b.Batch, Index: b.Index,
 	}

@@ -148,7 +148,9 @@ func (b Booking) checkLength(end time.Time) error {
 
 func (c Calendar) checkRoom(b Booking) error {
 	queued := b.State == api.Queued
-	alike := len(c.Select(func(other Booking) bool { return other.UID == b.UID && (other.State == api.Queued) == queued }))
+	alike := len(c.Select(func(other Booking) bool {
+		return other.UID == b.UID && (other.State == api.Queued) == queued
+	}))
 	switch {
 	case queued && len(c.Bookings) >= MaxQueue && len(c.Queue()) >= MaxQueue:
 		return fmt.Errorf("the queue has %d requests, which is the limit; try again when some have started", MaxQueue)
@@ -220,7 +222,8 @@ func (c *Calendar) Release(id api.BookingID, gpus []GPU, ending Ending, now time
 	}
 	for _, gpu := range gpus {
 		if !gpu.In(b.GPUs) {
-			return fmt.Errorf("booking %d does not have GPU %d; \"sessiond bookings\" shows which it has", id, gpu.Index)
+			return fmt.Errorf("booking %d does not have GPU %d; \"sessiond bookings\" shows which it has",
+				id, gpu.Index)
 		}
 	}
 	kept := slices.DeleteFunc(slices.Clone(b.GPUs), func(gpu GPU) bool { return gpu.In(gpus) })

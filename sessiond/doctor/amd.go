@@ -46,7 +46,8 @@ func (m machine) checkROCm(ctx context.Context) []Finding {
 	for _, file := range files {
 		info, err := fs.Stat(m.root, file[1:])
 		if err != nil {
-			return found(Warn, api.Source{File: file}, "see what the driver says in: sudo dmesg | grep -e amdgpu -e kfd",
+			return found(Warn, api.Source{File: file},
+				"see what the driver says in: sudo dmesg | grep -e amdgpu -e kfd",
 				"%s is missing, and ROCm needs it", file)
 		}
 		stat, _ := info.Sys().(*syscall.Stat_t)
@@ -56,7 +57,8 @@ func (m machine) checkROCm(ctx context.Context) []Finding {
 			return found(Fail, api.Source{File: file}, openToAll,
 				"the file permissions of %s keep users out, even with a job or a booking", file)
 		default:
-			entry, _ := exec.CommandContext(ctx, "getent", "group", fmt.Sprint(stat.Gid)).Output() // it may have no name
+			// The group may have no name.
+			entry, _ := exec.CommandContext(ctx, "getent", "group", fmt.Sprint(stat.Gid)).Output()
 			name, rest, _ := strings.Cut(strings.TrimSpace(string(entry)), ":")
 			if strings.HasSuffix(rest, ":") {
 				return found(Warn, api.Source{File: file}, "sudo usermod -aG "+name+" USER; or "+openToAll,

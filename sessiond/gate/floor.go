@@ -52,12 +52,16 @@ func LayFloor() error {
 
 // ConfinedUnits returns the services and slices that ConfineUnits has laid the floor under.
 func ConfinedUnits() []string {
-	return slices.DeleteFunc(unitsWithFile(floorDropIn("*")), func(unit string) bool { return unit == allUsers || unit == rootSlice })
+	return slices.DeleteFunc(unitsWithFile(floorDropIn("*")), func(unit string) bool {
+		return unit == allUsers || unit == rootSlice
+	})
 }
 
 // ConfineUnits applies a rule to services and slices, and frees those that are no longer listed.
 // It returns the units that systemd does not know; they get the floor if they are ever installed.
-func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inventory gpu.Inventory) (unknown []string, err error) {
+func (g *Gate) ConfineUnits(
+	ctx context.Context, units []string, rule Rule, inventory gpu.Inventory,
+) (unknown []string, err error) {
 	before, changed := ConfinedUnits(), false
 	for _, unit := range before {
 		if !slices.Contains(units, unit) {
@@ -86,13 +90,15 @@ func (g *Gate) ConfineUnits(ctx context.Context, units []string, rule Rule, inve
 
 // Lift removes the floor and every rule, from running processes too.
 func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
-	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)), g.Throttle(ctx, nil, nil, 0))
+	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)),
+		g.Throttle(ctx, nil, nil, 0))
 	for _, unit := range ConfinedUnits() {
 		err = errors.Join(err, g.free(ctx, unit, inventory))
 	}
 	users, listErr := g.Users(ctx)
 	for _, uid := range users {
-		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)), removeDropIn(runtimeDropIn(process.SliceOf(uid))))
+		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)),
+			removeDropIn(runtimeDropIn(process.SliceOf(uid))))
 	}
 	g.Forget()
 	return errors.Join(err, listErr, g.systemd.ReloadContext(ctx))

@@ -29,7 +29,8 @@ func MakeProbeNodesBeside(managed, unmanaged []gpu.Card) error {
 	for _, entry := range entries {
 		path := filepath.Join(api.ProbeDir, entry.Name())
 		// A restored backup may have turned a node into a plain file.
-		if device, ok := gpu.DeviceAt(path); !ok || device.String() != entry.Name() || !slices.Contains(wanted, device) {
+		device, ok := gpu.DeviceAt(path)
+		if !ok || device.String() != entry.Name() || !slices.Contains(wanted, device) {
 			err = errors.Join(err, os.Remove(path))
 		}
 	}

@@ -39,7 +39,8 @@ func Scopes() []Scope {
 // Present returns all but root who have a unit running. Setting a slice's rule can leave an empty cgroup for it.
 func Present() (uids []api.UID) {
 	for _, kind := range []string{"*.scope", "*.service", "*.slice/*.scope"} {
-		dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", "user-*.slice", kind)) // fails only for a bad pattern
+		// Glob fails only for a bad pattern.
+		dirs, _ := filepath.Glob(filepath.Join(process.UnitTree(), "user.slice", "user-*.slice", kind))
 		for _, dir := range dirs {
 			uid, ok := process.Place{Unit: strings.TrimPrefix(dir, process.UnitTree())}.User()
 			if ok && uid != 0 && !slices.Contains(uids, uid) {
@@ -102,7 +103,8 @@ func scopeOf(pid int, uid api.UID) (Scope, bool) {
 	place, err := process.PlaceOf(pid)
 	scope := Scope{uid, filepath.Base(place.Unit)}
 	// On cgroup v1, Slurm adopts a process by its controllers, and leaves it in its unit.
-	return scope, err == nil && place.Unit == scope.path() && strings.HasSuffix(scope.Name, ".scope") && strings.HasPrefix(place.Unit, place.Devices)
+	return scope, err == nil && place.Unit == scope.path() &&
+		strings.HasSuffix(scope.Name, ".scope") && strings.HasPrefix(place.Unit, place.Devices)
 }
 
 // Users returns all but root whose slice is loaded, or still has a rule from earlier.

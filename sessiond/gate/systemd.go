@@ -49,7 +49,8 @@ func RunJob(ctx context.Context, queue func(done chan<- string) (int, error)) er
 func (s *Systemd) sendDeviceAllow(ctx context.Context, unit string, devices []string, flags dbus.Flags) error {
 	// Entries append; the empty list in the same call drops the old ones without a gap.
 	call := s.rules.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1").CallWithContext(ctx,
-		"org.freedesktop.systemd1.Manager.SetUnitProperties", flags, unit, true, []systemd.Property{deviceAllow(nil), deviceAllow(devices)})
+		"org.freedesktop.systemd1.Manager.SetUnitProperties", flags, unit, true,
+		[]systemd.Property{deviceAllow(nil), deviceAllow(devices)})
 	if call.Err != nil {
 		return fmt.Errorf("setting DeviceAllow on %s: %w", unit, call.Err)
 	}

@@ -106,7 +106,8 @@ func (wanted Vendors) TakeSurvey(root fs.FS) (Survey, error) {
 		text, readErr := fs.ReadFile(root, file)
 		device, parseErr := api.ParseDevice(string(text))
 		target, linkErr := fs.ReadLink(root, path.Dir(file))
-		if errors.Join(readErr, parseErr, linkErr) == nil && device.Major == DRMMajor { // or it has just gone, and stays closed
+		// A node that cannot be read has just gone, and stays closed.
+		if errors.Join(readErr, parseErr, linkErr) == nil && device.Major == DRMMajor {
 			s.DRM[device] = target
 		}
 	}

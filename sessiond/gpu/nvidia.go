@@ -101,7 +101,8 @@ func (nvidia) gather(s Survey, describe func(bus string) (Information, error), i
 	for line := range strings.Lines(s.CharDrivers) {
 		var number uint32
 		var name string
-		if _, err := fmt.Sscan(line, &number, &name); err == nil && number != major && strings.HasPrefix(name, "nvidia") {
+		if _, err := fmt.Sscan(line, &number, &name); err == nil && number != major &&
+			strings.HasPrefix(name, "nvidia") {
 			inv.Shared[name] = number
 		}
 	}

@@ -39,7 +39,9 @@ func parseLoads(csv string) map[string]api.Load {
 	loads := map[string]api.Load{}
 	for line := range strings.Lines(csv) {
 		if fields := strings.Split(line, ","); len(fields) == 4 {
-			loads[kernelBus(strings.TrimSpace(fields[0]))] = api.Load{MemoryUsedMiB: figure(fields[1]), MemoryTotalMiB: figure(fields[2]), Percent: figure(fields[3])}
+			loads[kernelBus(strings.TrimSpace(fields[0]))] = api.Load{
+				MemoryUsedMiB: figure(fields[1]), MemoryTotalMiB: figure(fields[2]), Percent: figure(fields[3]),
+			}
 		}
 	}
 	return loads

@@ -168,7 +168,8 @@ func (in *inspector) openDevices(dir string, buffer []byte) (open []api.Device, 
 // It asks no file server: a file's type never changes, so the cached one will do.
 func deviceAt(dirfd int, link string) (api.Device, error) {
 	var stat unix.Statx_t
-	if err := unix.Statx(dirfd, link, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
+	err := unix.Statx(dirfd, link, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE, &stat)
+	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR {
 		return api.Device{}, err
 	}
 	return api.Device{Major: stat.Rdev_major, Minor: stat.Rdev_minor}, nil
@@ -230,7 +231,8 @@ func (in *inspector) mappedDevice(dir string, line []byte) api.Device {
 		return device
 	}
 	start, end, _ := strings.Cut(string(line[:spaces[0]]), "-")
-	device, err := deviceAt(unix.AT_FDCWD, dir+"/map_files/"+strings.TrimLeft(start, "0")+"-"+strings.TrimLeft(end, "0"))
+	addresses := strings.TrimLeft(start, "0") + "-" + strings.TrimLeft(end, "0")
+	device, err := deviceAt(unix.AT_FDCWD, dir+"/map_files/"+addresses)
 	if err == nil {
 		in.mu.Lock()
 		in.mapped[string(file)] = device
@@ -251,8 +253,10 @@ func (in *inspector) describe(i *inspection, tid int, held, open []api.Device) e
 	}
 	p := Process{
 		ID: process.IDOf(i.pid, stat), Name: process.NameOf(stat), UID: uid, Place: place,
-		Exiting:   thread.Flags&process.ExitingFlag != 0,
-		Display:   slices.ContainsFunc(open, func(d api.Device) bool { return d.Major == gpu.DRMMajor && d.Minor < firstRenderMinor }),
+		Exiting: thread.Flags&process.ExitingFlag != 0,
+		Display: slices.ContainsFunc(open, func(d api.Device) bool {
+			return d.Major == gpu.DRMMajor && d.Minor < firstRenderMinor
+		}),
 		MPSServer: runsRootsProgram(tid, "nvidia-cuda-mps-server"),
 	}
 	p.Devices = slices.DeleteFunc(held, func(d api.Device) bool { return d == in.control })
@@ -279,6 +283,7 @@ func (p Process) asOwners() Process {
 
 func runsRootsProgram(pid int, name string) bool {
 	var stat unix.Statx_t
+	exe := "/proc/" + strconv.Itoa(pid) + "/exe"
 	return process.Program(pid) == name &&
-		unix.Statx(unix.AT_FDCWD, "/proc/"+strconv.Itoa(pid)+"/exe", unix.AT_STATX_DONT_SYNC, unix.STATX_UID, &stat) == nil && stat.Uid == 0
+		unix.Statx(unix.AT_FDCWD, exe, unix.AT_STATX_DONT_SYNC, unix.STATX_UID, &stat) == nil && stat.Uid == 0
 }

@@ -71,7 +71,8 @@ func Judge(processes []Process, f Facts) (verdicts []Verdict) {
 		held := slices.DeleteFunc(slices.Clone(f.Cards), func(card gpu.Card) bool { return !p.holds(card) })
 		for _, card := range held {
 			v := Verdict{ID: p.ID, Card: booking.GPUOf(card.GPU), Holder: api.Holder{
-				GPU: card.Index, PID: p.ID.PID, UID: p.owner(), User: f.Account(p.owner()).Name, Name: p.Name, Job: p.Job,
+				GPU: card.Index, PID: p.ID.PID, UID: p.owner(), User: f.Account(p.owner()).Name,
+				Name: p.Name, Job: p.Job,
 				Container: api.Text(container.ID(p.Place)),
 			}}
 			if v.Standing, v.Reason = f.standing(p, card); v.Standing.Unclaimed() {
@@ -144,7 +145,8 @@ func (f Facts) standing(p Process, card gpu.Card) (_ api.Standing, reason string
 	for _, l := range f.Calendar.Leftovers {
 		if l.UID == owner && l.GPU.Is(booking.GPUOf(card.GPU)) {
 			ended := when.Format(l.Ended)
-			reason = fmt.Sprintf("it still has GPU %d open, which booking %d had until %s", card.Index, l.Booking, ended)
+			reason = fmt.Sprintf("it still has GPU %d open, which booking %d had until %s",
+				card.Index, l.Booking, ended)
 			if booked && current.ID == l.Booking {
 				reason = fmt.Sprintf("it still has GPU %d open, which %s shared until %s",
 					card.Index, current.User, ended)

@@ -78,7 +78,8 @@ func (r *Reaper) Pass(verdicts []Verdict, timing policy.Strays, now time.Time, d
 	}
 	maps.Copy(cases, r.carriedOver())
 	terminated := 0
-	for _, id := range slices.SortedFunc(maps.Keys(cases), func(a, b process.ID) int { return cmp.Compare(a.PID, b.PID) }) {
+	byPID := func(a, b process.ID) int { return cmp.Compare(a.PID, b.PID) }
+	for _, id := range slices.SortedFunc(maps.Keys(cases), byPID) {
 		c := cases[id]
 		next, signal := c.advance(timing, now)
 		if signal == unix.SIGTERM {
@@ -105,7 +106,8 @@ func (r *Reaper) Pass(verdicts []Verdict, timing policy.Strays, now time.Time, d
 	return events
 }
 
-// carriedOver returns the processes that are past saving, and still there. One that hangs as it closes a GPU shows in no scan.
+// carriedOver returns the processes that are past saving, and still there.
+// One that hangs as it closes a GPU shows in no scan.
 func (r *Reaper) carriedOver() map[process.ID]proceeding {
 	cases := map[process.ID]proceeding{}
 	for id, c := range r.cases {

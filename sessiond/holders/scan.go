@@ -68,7 +68,8 @@ func (s *Scanner) Scan(devices []api.Device) (Findings, error) {
 		last, cpuTime := s.last[pid], cpuTimeOf(pid)
 		switch {
 		case last != nil && !last.done.Load(): // another look would only hang beside the last
-		case last != nil && sameDevices && last.err == nil && last.holder.Load() == nil && cpuTime != 0 && cpuTime == last.cpuTime:
+		case last != nil && sameDevices && last.err == nil && last.holder.Load() == nil &&
+			cpuTime != 0 && cpuTime == last.cpuTime:
 			// It held nothing, and has not run since.
 		default:
 			next := &inspection{pid: pid, cpuTime: cpuTime}

@@ -89,7 +89,11 @@ func (b Booking) limits(isIn func(api.Accounts) (bool, error)) (booking.Limits, 
 			if theirs, err := isIn(level.accounts(name)); err != nil {
 				return limits, fmt.Errorf("your limits cannot be looked up, so try again later: %w", err)
 			} else if theirs {
-				best = Override{generous(best.MaxGPUs, o.MaxGPUs), generous(best.MaxDuration, o.MaxDuration), generous(best.Horizon, o.Horizon)}
+				best = Override{
+					generous(best.MaxGPUs, o.MaxGPUs),
+					generous(best.MaxDuration, o.MaxDuration),
+					generous(best.Horizon, o.Horizon),
+				}
 			}
 		}
 		override(&limits.MaxGPUs, best.MaxGPUs)

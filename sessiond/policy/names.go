@@ -11,7 +11,8 @@ import (
 
 // accountName allows inner spaces, which Active Directory's groups have.
 func accountName(name string) error {
-	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",:\x00\n") || strings.ContainsAny(name[:1], "%@") {
+	if name == "" || name != strings.TrimSpace(name) ||
+		strings.ContainsAny(name, ",:\x00\n") || strings.ContainsAny(name[:1], "%@") {
 		return fmt.Errorf(`%.80q is not a user or group name; put each name in its own quotes, `+
 			`with no %% or @ in front, such as ["alice", "bob"]`, name)
 	}

@@ -43,7 +43,8 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileSize+1))
+	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxFileSize+1))
 	if err == nil && len(text) > maxFileSize {
 		err = fmt.Errorf("%s is over the limit of %d KiB. If it lists many users, put them in a group and list that",
 			path, maxFileSize>>10)
@@ -107,7 +108,8 @@ func (r *reader) section(header *unstable.Node) string {
 	}
 	if !slices.Contains(sections, name) && !overrideSection.MatchString(name) || header.Kind != unstable.Table {
 		meant := nearest(name, sections)
-		if parts := strings.SplitN(name, ".", 3); len(parts) > 1 && strings.HasPrefix(strings.ToLower(name), "booking") {
+		parts := strings.SplitN(name, ".", 3)
+		if len(parts) > 1 && strings.HasPrefix(strings.ToLower(name), "booking") {
 			meant = "booking." + nearest(parts[len(parts)-2], []string{"groups", "users"}) + "." + parts[len(parts)-1]
 		}
 		if strings.HasPrefix(name, servicesSection+".") {

@@ -155,11 +155,16 @@ func Default() Policy {
 			X11: true, JoinContainer: true, Services: []string{"sshd"},
 		},
 		Booking: Booking{
-			DefaultDuration: when.Duration(time.Hour), MaxDuration: when.Duration(3 * when.Day), Horizon: when.Duration(14 * when.Day),
-			WarnBefore: []when.Duration{when.Duration(15 * time.Minute), when.Duration(2 * time.Minute)},
-			Overrun:    WhenNeeded, ExclusiveCPUPercent: 10, IdleLoadPercent: 5, Queue: Fair,
+			DefaultDuration: when.Duration(time.Hour),
+			MaxDuration:     when.Duration(3 * when.Day),
+			Horizon:         when.Duration(14 * when.Day),
+			WarnBefore:      []when.Duration{when.Duration(15 * time.Minute), when.Duration(2 * time.Minute)},
+			Overrun:         WhenNeeded, ExclusiveCPUPercent: 10, IdleLoadPercent: 5, Queue: Fair,
 		},
-		Strays: Strays{Action: Report, Containers: Report, Interval: when.Duration(10 * time.Second), Grace: when.Duration(2 * time.Minute)},
+		Strays: Strays{
+			Action: Report, Containers: Report,
+			Interval: when.Duration(10 * time.Second), Grace: when.Duration(2 * time.Minute),
+		},
 	}
 }
 
@@ -174,7 +179,10 @@ func (p Policy) Equal(other Policy) bool { return api.Encode(p) == api.Encode(ot
 
 // Unknown describes each user and group that NSS does not know.
 func (p Policy) Unknown() []string {
-	overridden := api.Accounts{Users: slices.Sorted(maps.Keys(p.Booking.Users)), Groups: slices.Sorted(maps.Keys(p.Booking.Groups))}
+	overridden := api.Accounts{
+		Users:  slices.Sorted(maps.Keys(p.Booking.Users)),
+		Groups: slices.Sorted(maps.Keys(p.Booking.Groups)),
+	}
 	return append(p.Exempt.Unknown("exempt"), overridden.Unknown("booking")...)
 }
 
@@ -195,7 +203,9 @@ func Closed(last api.Fallback) Policy {
 	p := Default()
 	p.Mode, p.Exempt.Accounts, p.Booking.Overrun = cmp.Or(Mode(last.Mode), ModeAuto), last.Exempt, Never
 	p.Enforce, p.GPUs.AMD = !last.Audit, last.AMD
-	p.Booking.ExclusiveBlocksLogins = slices.ContainsFunc(last.Grants, func(grant api.Grant) bool { return grant.Bars != "" })
+	p.Booking.ExclusiveBlocksLogins = slices.ContainsFunc(last.Grants, func(grant api.Grant) bool {
+		return grant.Bars != ""
+	})
 	if len(last.NeedJob) > 0 {
 		p.Login.WithoutJob, p.Slurm.LookupFailure, p.Slurm.Services = Deny, Deny, last.NeedJob
 	}

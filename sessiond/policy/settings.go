@@ -107,7 +107,8 @@ func (p *Policy) overrideSetting(key string) setting {
 
 func number(field *int, least, most int) setting {
 	return func(value *unstable.Node) (err error) {
-		if *field, err = strconv.Atoi(string(value.Data)); err != nil || value.Kind != unstable.Integer || *field < least || *field > most {
+		*field, err = strconv.Atoi(string(value.Data))
+		if err != nil || value.Kind != unstable.Integer || *field < least || *field > most {
 			return fmt.Errorf("must be a whole number from %d to %d, without quotes", least, most)
 		}
 		return nil
@@ -148,7 +149,8 @@ func durations(field *[]when.Duration) setting {
 func command(field *[]string) setting {
 	return func(value *unstable.Node) error {
 		err := list(field, func(string) error { return nil })(value)
-		if err != nil || len(*field) > 0 && !filepath.IsAbs((*field)[0]) || strings.Contains(strings.Join(*field, ""), "\x00") {
+		if err != nil || len(*field) > 0 && !filepath.IsAbs((*field)[0]) ||
+			strings.Contains(strings.Join(*field, ""), "\x00") {
 			return errors.New(`must be a list of a program's full path and its arguments, ` +
 				`such as ["/usr/local/bin/to-chat", "--room", "gpus"]`)
 		}
@@ -162,7 +164,8 @@ func oneOf[T ~string](field *T, valid ...T) setting {
 			return fmt.Errorf("must be one of %q", valid)
 		}
 		if !slices.Contains(valid, T(value.Data)) {
-			return fmt.Errorf("%.80q is not one of %q; did you mean %q?", value.Data, valid, nearest(string(value.Data), valid))
+			return fmt.Errorf("%.80q is not one of %q; did you mean %q?",
+				value.Data, valid, nearest(string(value.Data), valid))
 		}
 		*field = T(value.Data)
 		return nil

@@ -91,7 +91,8 @@ func (h *Handle) ID() (ID, error) {
 // Open holds the process, or returns ErrEnded.
 func (id ID) Open() (*Handle, error) {
 	h, err := Open(id.PID)
-	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) { // the last two: now a thread's number
+	// The last two mean that the number is now a thread's.
+	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
 		return nil, ErrEnded
 	}
 	if err != nil {

@@ -44,7 +44,9 @@ type Place struct {
 func PlaceOf(pid int) (Place, error) {
 	controllers, path, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
 	if CgroupV1() {
-		return Place{controllers["name=systemd"], controllers["devices"], controllers["freezer"], controllers["cpuset"]}, err
+		return Place{
+			controllers["name=systemd"], controllers["devices"], controllers["freezer"], controllers["cpuset"],
+		}, err
 	}
 	return Place{Unit: path, Devices: path}, err
 }
@@ -87,7 +89,9 @@ func SliceOwner(unit string) (api.UID, bool) {
 }
 
 // Docker, podman, containerd and CRI-O put a container's id in its cgroup; LXC and nspawn put its name.
-var containerCgroup = regexp.MustCompile(`[/:-]([0-9a-f]{64})(?:\.scope)?(?:/|$)|^/lxc\.payload[./]([^/]+)|^/machine\.slice/(?:machine-|systemd-nspawn@)([^/]+)\.\w+`)
+var containerCgroup = regexp.MustCompile(`[/:-]([0-9a-f]{64})(?:\.scope)?(?:/|$)|` +
+	`^/lxc\.payload[./]([^/]+)|` +
+	`^/machine\.slice/(?:machine-|systemd-nspawn@)([^/]+)\.\w+`)
 
 // Container returns the id of the container that the process is in, if root started that.
 func (p Place) Container() string {

@@ -104,7 +104,9 @@ type confReader struct {
 }
 
 func readConf(conf Conf, cluster string) (Conf, error) {
-	r := confReader{Conf: conf, cluster: cluster, filesLeft: maxConfFiles, bytesLeft: maxConfSize, namesLeft: 4 * maxHosts}
+	r := confReader{
+		Conf: conf, cluster: cluster, filesLeft: maxConfFiles, bytesLeft: maxConfSize, namesLeft: 4 * maxHosts,
+	}
 	err := r.read(conf.Path)
 	return r.Conf, err
 }
@@ -129,7 +131,8 @@ func (r *confReader) read(path string) error {
 	for number, line := range logicalLines(text) {
 		at := api.Source{File: path, Line: number}
 		if r.copied && strings.Contains(line, "\u00a0") { // a running slurmd has accepted its own file
-			err = fmt.Errorf("%s: the line has a no-break space, as pasted from a web page, which Slurm does not read as a space; type it again", at)
+			err = fmt.Errorf("%s: the line has a no-break space, as pasted from a web page, "+
+				"which Slurm does not read as a space; type it again", at)
 		} else if include := includeLine.FindStringSubmatch(line); include != nil {
 			err = r.include(strings.ReplaceAll(include[1], "%c", r.cluster), at)
 		} else if pairs := keyValue.FindAllStringSubmatch(line, -1); pairs != nil {
@@ -192,7 +195,8 @@ func (r *confReader) readLimited(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(r.bytesLeft)+1))
+	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, int64(r.bytesLeft)+1))
 	if r.bytesLeft -= len(text); r.bytesLeft < 0 {
 		return "", fmt.Errorf("%s takes the configuration over the limit of %d MiB", path, maxConfSize>>20)
 	}

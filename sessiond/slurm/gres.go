@@ -91,7 +91,8 @@ func (g GRES) of(node string) nodeGRES {
 		}
 	}
 	for _, r := range lines { // an mps line without a file is spread over every GPU
-		if strings.EqualFold(r.values["name"], "mps") && (r.files == nil || slices.ContainsFunc(r.files, func(f string) bool { return slices.Contains(gres.files, f) })) {
+		inGres := func(f string) bool { return slices.Contains(gres.files, f) }
+		if strings.EqualFold(r.values["name"], "mps") && (r.files == nil || slices.ContainsFunc(r.files, inGres)) {
 			gres.mps = r.Source
 		}
 	}
@@ -238,7 +239,8 @@ func (g GRES) checkCardOf(n *Node, card gpu.Card, inventory gpu.Inventory) error
 // describe names a GPU as Slurm's files do.
 func describe(card gpu.Card) string {
 	if card.IsMIG() {
-		return fmt.Sprintf("MIG instance %s of %s", strings.TrimSpace(card.Part.Profile+" "+card.Part.Name), card.Paths()[0])
+		return fmt.Sprintf("MIG instance %s of %s",
+			strings.TrimSpace(card.Part.Profile+" "+card.Part.Name), card.Paths()[0])
 	}
 	return card.Path()
 }

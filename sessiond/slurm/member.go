@@ -15,9 +15,11 @@ import (
 
 var (
 	// Each is anchored where only root can make a cgroup. Without proctrack/cgroup, tasks stay in slurmd's own unit.
-	slurmCgroup = regexp.MustCompile(`^(?:/[^/]+\.slice)*/(?:[^/]*slurmstepd\.scope|slurmd(?:@[^/]*)?\.service)(?:/|$)|^/slurm[^/]*/uid_\d+/job_\d`)
-	jobCgroup   = regexp.MustCompile(`/job_(\d+)(?:/|$)`)
-	stepdTitle  = regexp.MustCompile(`^slurmstepd: \[(\d+)\.`)
+	slurmCgroup = regexp.MustCompile(`^(?:/[^/]+\.slice)*/` +
+		`(?:[^/]*slurmstepd\.scope|slurmd(?:@[^/]*)?\.service)(?:/|$)|` +
+		`^/slurm[^/]*/uid_\d+/job_\d`)
+	jobCgroup  = regexp.MustCompile(`/job_(\d+)(?:/|$)`)
+	stepdTitle = regexp.MustCompile(`^slurmstepd: \[(\d+)\.`)
 )
 
 // JobOf reports whether a process belongs to a job, under any of Slurm's ways of tracking them.
@@ -66,7 +68,8 @@ func jobInTitle(stepdPID int) api.JobID {
 	return numberIn(stepdTitle, string(title))
 }
 
-// InJobCgroup reports whether a process is in a cgroup of Slurm's. Unlike JobOf, it is false once sudo or su has moved the process.
+// InJobCgroup reports whether a process is in a cgroup of Slurm's.
+// Unlike JobOf, it is false once sudo or su has moved the process.
 func InJobCgroup(place process.Place) bool {
 	_, inJob := jobOfPlace(place)
 	return inJob

@@ -13,7 +13,8 @@ import (
 )
 
 // ErrNotConfigured means that this machine has no slurm.conf.
-var ErrNotConfigured = errors.New("no slurm.conf was found; if it is not in " + confPaths[0] + ", set slurm.config in the policy")
+var ErrNotConfigured = errors.New("no slurm.conf was found; if it is not in " + confPaths[0] +
+	", set slurm.config in the policy")
 
 // Node is a machine as Slurm's configuration and its slurmd's arguments describe it.
 type Node struct {
@@ -158,5 +159,7 @@ func (c Conf) HasExternSteps() bool { return c.Get("prologflags").Lists("contain
 
 // listsAny reports whether a comma-separated value has one of the words, in any case.
 func listsAny(value string, words ...string) bool {
-	return slices.ContainsFunc(strings.Split(strings.ToLower(value), ","), func(word string) bool { return slices.Contains(words, word) })
+	return slices.ContainsFunc(strings.Split(strings.ToLower(value), ","), func(word string) bool {
+		return slices.Contains(words, word)
+	})
 }

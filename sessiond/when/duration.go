@@ -36,7 +36,8 @@ func ParseDuration(text string) (Duration, error) {
 	for first := true; first || rest != ""; first = false {
 		part := durationPart.FindStringSubmatch(rest)
 		if part != nil && part[0] == rest && part[2] == "" {
-			return 0, fmt.Errorf("%.20s has no unit; write %.20[1]sm for minutes, %.20[1]sh for hours or %.20[1]sd for days",
+			return 0, fmt.Errorf("%.20s has no unit; "+
+				"write %.20[1]sm for minutes, %.20[1]sh for hours or %.20[1]sd for days",
 				part[1])
 		}
 		if part == nil || unitNamed(part[2]) == 0 {

@@ -27,7 +27,8 @@ func ParseMoment(text string, now, after time.Time) (time.Time, error) {
 	if clean == "now" {
 		return now.Truncate(time.Second), nil
 	}
-	if length, err := ParseDuration(strings.TrimPrefix(strings.TrimPrefix(clean, "in "), "+")); err == nil && length > 0 {
+	bare := strings.TrimPrefix(strings.TrimPrefix(clean, "in "), "+")
+	if length, err := ParseDuration(bare); err == nil && length > 0 {
 		return now.Truncate(time.Second).Add(time.Duration(length)), nil
 	}
 	parts := momentPattern.FindStringSubmatch(namedClocks.Replace(clean))
@@ -71,7 +72,8 @@ func readClock(hour, minute, second, half string) (time.Duration, error) {
 	case h > 24 || m > 59 || s > 59 || h == 24 && m+s > 0 || half != "" && (h == 0 || h > 12):
 		return 0, fmt.Errorf("there is no such time of day; write it as 18:30 or 6:30pm")
 	case minute == "" && half == "":
-		return 0, fmt.Errorf("do you mean %d:00, %dpm, or in %[1]d hours? Write %[1]d:00, %[2]dpm or %[1]dh", h, (h+11)%12+1)
+		return 0, fmt.Errorf("do you mean %d:00, %dpm, or in %[1]d hours? Write %[1]d:00, %[2]dpm or %[1]dh",
+			h, (h+11)%12+1)
 	case half == "a":
 		h %= 12
 	case half == "p":

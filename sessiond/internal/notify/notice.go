@@ -65,7 +65,8 @@ func Waiting(b api.Booking) Notice {
 func Ending(b booking.Booking, now time.Time, overrun policy.Overrun, room time.Duration) Notice {
 	advice := "Save your work before then."
 	if room >= time.Minute {
-		advice = fmt.Sprintf("To keep the GPUs longer: sessiond extend %d --by %s", b.ID, when.Duration(room.Truncate(time.Minute)))
+		advice = fmt.Sprintf("To keep the GPUs longer: sessiond extend %d --by %s",
+			b.ID, when.Duration(room.Truncate(time.Minute)))
 	}
 	afterwards := map[policy.Overrun]string{
 		policy.WhenNeeded: "After that, processes that still have its GPUs open will be killed " +
