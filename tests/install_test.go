@@ -20,7 +20,8 @@ func TestInstallAndUninstall(t *testing.T) {
 	}
 	wantFiles := func(want string) {
 		t.Helper()
-		if got, err := run("sh", "-c", `cd "$0" && find . ! -type d | LC_ALL=C sort | xargs`, stage); err != nil || got != want+"\n" {
+		got, err := run("sh", "-c", `cd "$0" && find . ! -type d | LC_ALL=C sort | xargs`, stage)
+		if err != nil || got != want+"\n" {
 			t.Errorf("got files %s (%v), want %s", got, err, want)
 		}
 	}
@@ -35,14 +36,17 @@ func TestInstallAndUninstall(t *testing.T) {
 		role + "defaults/main.yml " + role + "meta/main.yml " + role + "tasks/check_policy.yml " +
 		role + "tasks/doctor.yml " + role + "tasks/enable.yml " + role + "tasks/install.yml " +
 		role + "tasks/main.yml ./usr/share/bash-completion/completions/sessiond " +
-		"./usr/share/dbus-1/system.d/io.gpusessiond.Manager1.conf ./usr/share/fish/vendor_completions.d/sessiond.fish " +
-		"./usr/share/man/man1/sessiond.1.gz ./usr/share/man/man5/sessiond-policy.5.gz ./usr/share/man/man8/pam_sessiond.8.gz " +
+		"./usr/share/dbus-1/system.d/io.gpusessiond.Manager1.conf " +
+		"./usr/share/fish/vendor_completions.d/sessiond.fish " +
+		"./usr/share/man/man1/sessiond.1.gz ./usr/share/man/man5/sessiond-policy.5.gz " +
+		"./usr/share/man/man8/pam_sessiond.8.gz " +
 		"./usr/share/sessiond/alerts.yml ./usr/share/sessiond/jupyterhub.py ./usr/share/sessiond/policy.toml " +
 		"./usr/share/zsh/site-functions/_sessiond")
 	if out, err := run("sh", "-c", `! grep -rlF "$(cd .. && pwd)" "$0"`, stage); err != nil {
 		t.Errorf("installed files name the checkout:\n%s", out)
 	}
-	if unit, _ := os.ReadFile(stage + "/usr/lib/systemd/system/sessiond.service"); !strings.Contains(string(unit), "ExecStart=/usr/bin/sessiond daemon") {
+	unit, _ := os.ReadFile(stage + "/usr/lib/systemd/system/sessiond.service")
+	if !strings.Contains(string(unit), "ExecStart=/usr/bin/sessiond daemon") {
 		t.Errorf("the unit does not follow PREFIX:\n%s", unit)
 	}
 

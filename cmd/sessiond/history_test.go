@@ -85,7 +85,8 @@ func TestHistoryDoesNotKeepItsRecords(t *testing.T) {
 
 func TestHistoryNamesTheProfileOfAnInstance(t *testing.T) {
 	instance := booking.GPU{Index: 5, Part: booking.Part{Name: "gi1/ci0", Profile: "1g.10gb"}}
-	if got := pastBookingOf(booking.Record{GPUs: []booking.Use{{GPU: instance}, {}}}).gpuCell(); got != "0,5 (1g.10gb)" {
+	got := pastBookingOf(booking.Record{GPUs: []booking.Use{{GPU: instance}, {}}}).gpuCell()
+	if got != "0,5 (1g.10gb)" {
 		t.Errorf("got %q", got)
 	}
 }

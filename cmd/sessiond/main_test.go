@@ -13,7 +13,10 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"sessiond": m
 
 // TestTranscripts covers the commands that need no daemon.
 func TestTranscripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits}})
+	testscript.Run(t, testscript.Params{
+		Dir:  "testdata",
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits},
+	})
 }
 
 // exits is "exits STATUS COMMAND...".

@@ -135,7 +135,8 @@ func TestManualsPoliciesAreValid(t *testing.T) {
 
 func TestManualsSlurmConfigurationPassesDoctor(t *testing.T) {
 	examples, dir := blocks(manual(t)["docs/slurm.md"], "ini"), t.TempDir()
-	for file := range strings.SplitSeq(strings.TrimPrefix(strings.Replace(examples[0], "\n", "\n"+examples[1], 1), "# "), "\n# ") {
+	files := strings.TrimPrefix(strings.Replace(examples[0], "\n", "\n"+examples[1], 1), "# ")
+	for file := range strings.SplitSeq(files, "\n# ") {
 		name, _, _ := strings.Cut(file, ".conf")
 		if err := os.WriteFile(filepath.Join(dir, name+".conf"), []byte("# "+file), 0o600); err != nil {
 			t.Fatal(err)
@@ -164,7 +165,8 @@ func TestManualsLinksLeadSomewhere(t *testing.T) {
 				_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
 				there = err == nil
 			}
-			if !there || link[2] != "" && !strings.Contains(strings.ReplaceAll(strings.ToLower(target), " ", "-"), "#-"+link[2]+"\n") {
+			anchors := strings.ReplaceAll(strings.ToLower(target), " ", "-")
+			if !there || link[2] != "" && !strings.Contains(anchors, "#-"+link[2]+"\n") {
 				t.Errorf("%s: %s", path, link[0])
 			}
 		}

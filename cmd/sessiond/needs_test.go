@@ -22,7 +22,8 @@ func TestMemoryAsPeopleWriteIt(t *testing.T) {
 func TestSuggestedModelsNeedNoQuotes(t *testing.T) {
 	for model, want := range map[api.Model]string{
 		{Name: "NVIDIA A100-SXM4-80GB"}: "a100-sxm4-80gb", {Name: "NVIDIA GeForce RTX 3080 Ti"}: "rtx-3080-ti",
-		{Name: "Tesla T4"}: "t4", {Name: "NVIDIA RTX PRO 6000"}: "rtx-pro-6000", {Name: "NVIDIA TITAN V"}: "nvidia-titan-v",
+		{Name: "Tesla T4"}: "t4", {Name: "NVIDIA RTX PRO 6000"}: "rtx-pro-6000",
+		{Name: "NVIDIA TITAN V"}:                     "nvidia-titan-v",
 		{Name: "NVIDIA A100", Profile: "1g.10gb+me"}: "1g.10gb+me", {}: "",
 	} {
 		if got := suggestModel(model); got != want {

@@ -22,12 +22,15 @@ func TestStatusFitsItsColumnsWhateverIsInIt(t *testing.T) {
 	}
 	for pid := range 100 {
 		g.Holders = append(g.Holders, api.Holder{
-			PID: 4194000 + pid, User: long, Name: api.Text(strings.Repeat("\x1b", 14) + fmt.Sprint(pid%10)), Standing: api.Stray, Stage: api.Terminated,
+			PID: 4194000 + pid, User: long, Name: api.Text(strings.Repeat("\x1b", 14) + fmt.Sprint(pid%10)),
+			Standing: api.Stray, Stage: api.Terminated,
 		})
 	}
 	var screen strings.Builder
 	printStatus(&screen, api.Status{
-		GPUs: []api.GPUStatus{g}, Queue: []api.Booking{{User: long, Count: 8, GPUs: api.Indexes{0}, Position: 1, Start: now}}, Warnings: []string{strings.Repeat("word ", 50)},
+		GPUs:     []api.GPUStatus{g},
+		Queue:    []api.Booking{{User: long, Count: 8, GPUs: api.Indexes{0}, Position: 1, Start: now}},
+		Warnings: []string{strings.Repeat("word ", 50)},
 	}, false)
 	for line := range strings.Lines(screen.String()) {
 		if len(line) > columns+1 || strings.Contains(line, "\x1b") {
@@ -63,11 +66,15 @@ GPU 1              ........#....................................ddddddddd......
 func TestMetricsPassPrometheussLint(t *testing.T) {
 	var text strings.Builder
 	printMetrics(&text, api.Metrics{
-		Logins: map[api.Outcome]int{api.Booked: 3}, GPUs: map[api.GPUState]int{api.GPUFree: 1}, Strays: map[api.Standing]int{api.Stray: 0},
-		Kills: map[string]int{"SIGTERM": 1}, DecisionTime: api.Histogram{Bounds: []float64{0.005, 1}, Counts: []int{1, 2}, Count: 3, Sum: 2.5},
+		Logins:       map[api.Outcome]int{api.Booked: 3},
+		GPUs:         map[api.GPUState]int{api.GPUFree: 1},
+		Strays:       map[api.Standing]int{api.Stray: 0},
+		Kills:        map[string]int{"SIGTERM": 1},
+		DecisionTime: api.Histogram{Bounds: []float64{0.005, 1}, Counts: []int{1, 2}, Count: 3, Sum: 2.5},
 	})
 	problems, err := promlint.New(strings.NewReader(text.String())).Lint()
-	if err != nil || len(problems) > 0 || !strings.Contains(text.String(), "\nsessiond_login_decision_seconds_bucket{le=\"+Inf\"} 3\n") {
+	const lastBucket = "\nsessiond_login_decision_seconds_bucket{le=\"+Inf\"} 3\n"
+	if err != nil || len(problems) > 0 || !strings.Contains(text.String(), lastBucket) {
 		t.Errorf("%v, %v in:\n%s", problems, err, &text)
 	}
 }

@@ -26,7 +26,9 @@ func TestWhySaysWhatABookingIsWaitingFor(t *testing.T) {
 			Open: api.Indexes{}, Bookings: []api.Booking{b},
 		}))
 		got := strings.Join(strings.Fields(screen.String()), " ")
-		for _, phrase := range []string{"carol has a booking, but it has not started yet", want, "no need to book again"} {
+		for _, phrase := range []string{
+			"carol has a booking, but it has not started yet", want, "no need to book again",
+		} {
 			if !strings.Contains(got, phrase) {
 				t.Errorf("want %q in:\n%s", phrase, &screen)
 			}

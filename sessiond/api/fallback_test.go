@@ -16,7 +16,9 @@ func TestGrantsAndBarsEndOnTime(t *testing.T) {
 		t.Error("the grant is not its user's alone, until its end")
 	}
 	bo := Login{UID: 2, Service: "sshd"}
-	if f.Bars(bo, before) == "" || f.Bars(bo, end)+f.Bars(Login{UID: 1, Service: "sshd"}, before)+f.Bars(Login{UID: 2, Service: "cron"}, before) != "" {
+	if f.Bars(bo, before) == "" ||
+		f.Bars(bo, end)+f.Bars(Login{UID: 1, Service: "sshd"}, before)+
+			f.Bars(Login{UID: 2, Service: "cron"}, before) != "" {
 		t.Error("it does not bar exactly the others' logins, until its end")
 	}
 }
@@ -24,7 +26,9 @@ func TestGrantsAndBarsEndOnTime(t *testing.T) {
 func TestReadFallback(t *testing.T) {
 	const rest = `"exempt":{"users":["ann"],"groups":["wheel"]},"need_job":["sshd"]}`
 	for text, want := range map[string]Fallback{
-		`{"version":1,` + rest:      {Version: 1, Exempt: Accounts{[]string{"ann"}, []string{"wheel"}}, NeedJob: []string{"sshd"}},
+		`{"version":1,` + rest: {
+			Version: 1, Exempt: Accounts{[]string{"ann"}, []string{"wheel"}}, NeedJob: []string{"sshd"},
+		},
 		`{"version":2,` + rest:      {},
 		`{"version":1,` + rest[:30]: {},
 	} {

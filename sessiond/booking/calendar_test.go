@@ -23,7 +23,10 @@ type machine struct {
 
 func newMachine() *machine {
 	m := &machine{dead: map[process.ID]bool{}}
-	m.Ground = Ground{Now: time.Date(2027, 1, 5, 9, 0, 0, 0, time.UTC), Ended: func(id process.ID) bool { return m.dead[id] }}
+	m.Ground = Ground{
+		Now:   time.Date(2027, 1, 5, 9, 0, 0, 0, time.UTC),
+		Ended: func(id process.ID) bool { return m.dead[id] },
+	}
 	for i := range 4 {
 		m.GPUs = append(m.GPUs, GPU{UUID: fmt.Sprint("GPU-", i), Bus: fmt.Sprint("bus-", i), Index: i})
 	}

@@ -20,13 +20,20 @@ import (
 
 // TestMain seeds the properties. -rapid.seed=N tries others.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "150"), flag.Set("rapid.steps", "60"), flag.Set("rapid.nofailfile", "true")); err != nil {
+	if err := errors.Join(
+		flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "150"),
+		flag.Set("rapid.steps", "60"), flag.Set("rapid.nofailfile", "true"),
+	); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())
 }
 
-var limitsOf = map[api.UID]Limits{1: {}, 2: {MaxGPUs: 2, MaxDuration: hours(6), Horizon: hours(12)}, 3: {MaxGPUs: 3, MaxDuration: hours(3)}}
+var limitsOf = map[api.UID]Limits{
+	1: {},
+	2: {MaxGPUs: 2, MaxDuration: hours(6), Horizon: hours(12)},
+	3: {MaxGPUs: 3, MaxDuration: hours(3)},
+}
 
 // world drives a calendar as the daemon does, and remembers what each user was promised.
 type world struct {
@@ -186,7 +193,8 @@ func (w *world) checkLimits() error {
 		if b.Nested {
 			continue
 		}
-		if limits.MaxGPUs > 0 && count > limits.MaxGPUs || limits.MaxDuration > 0 && b.End.Sub(b.Start) > time.Duration(limits.MaxDuration) ||
+		if limits.MaxGPUs > 0 && count > limits.MaxGPUs ||
+			limits.MaxDuration > 0 && b.End.Sub(b.Start) > time.Duration(limits.MaxDuration) ||
 			limits.Horizon > 0 && b.State == api.Scheduled && b.Start.Sub(b.Made) > time.Duration(limits.Horizon) {
 			return fmt.Errorf("booking %d is over %+v", b.ID, limits)
 		}
@@ -226,7 +234,8 @@ func TestNoOverlapNoLimitExceededAndNoPromiseBroken(t *testing.T) {
 	})
 }
 
-// Whatever is there and whatever the others go on doing, a request for every GPU starts by the time that it was first told.
+// Whatever is there and whatever the others go on doing, a request for every GPU
+// starts by the time that it was first told.
 func TestLargeRequestIsNotStarved(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld()

@@ -56,7 +56,8 @@ func TestDamagedCalendarIsRefusedAndKept(t *testing.T) {
 		store := Store(t.TempDir())
 		must(t, os.WriteFile(store.calendarFile(), []byte(text), 0o600))
 		c, err := store.Load()
-		if kept, _ := os.ReadFile(store.calendarFile()); err == nil || !strings.Contains(err.Error(), want) || c.Bookings != nil || string(kept) != text {
+		kept, _ := os.ReadFile(store.calendarFile())
+		if err == nil || !strings.Contains(err.Error(), want) || c.Bookings != nil || string(kept) != text {
 			t.Errorf("%.60q: got %v, want %s", text, err, want)
 		}
 	}
@@ -81,7 +82,8 @@ func TestHistoryOutlastsCrashes(t *testing.T) {
 	usage := func(want string, warned int) {
 		t.Helper()
 		records, warnings, err := store.Ledger(m.Now)
-		if got := fmt.Sprint(Usages(records, time.Time{}, m.Now)); err != nil || got != want || len(warnings) != warned {
+		got := fmt.Sprint(Usages(records, time.Time{}, m.Now))
+		if err != nil || got != want || len(warnings) != warned {
 			t.Errorf("got %s, %q, %v, want %s", got, warnings, err, want)
 		}
 	}

@@ -17,11 +17,13 @@ const uuid = "GPU-0a1b2c3d-1111-2222-3333-444455556666"
 func machine() fstest.MapFS {
 	root := fstest.MapFS{}
 	for path, text := range map[string]string{
-		"proc/devices": "Character devices:\n  1 mem\n195 nvidia-frontend\n226 drm\n234 nvidia-uvm\n510 nvidia-caps\n\nBlock devices:\n  8 sd\n",
+		"proc/devices": "Character devices:\n  1 mem\n195 nvidia-frontend\n226 drm\n234 nvidia-uvm\n510 nvidia-caps\n" +
+			"\nBlock devices:\n  8 sd\n",
 		gpusDir + "/0000:3b:00.0/information": "Model: \t\t NVIDIA A100\nIRQ:   \t\t 9\nGPU UUID: \t " + uuid +
 			"\nBus Location: \t 0000:3b:00.0\nDevice Minor: \t 2\nGPU Excluded:\t No\n",
 		gpusDir + "/0000:5e:00.0/information": "Model: \t\t Unknown\nDevice Minor: \t 1\nGPU Excluded:\t Yes\n",
-		gpusDir + "/0001:00:00.0/information": "Model: \t\t Tesla T4\nGPU UUID: \t GPU-????????-????-????-????-????????????\nDevice Minor: \t 0\n",
+		gpusDir + "/0001:00:00.0/information": "Model: \t\t Tesla T4\n" +
+			"GPU UUID: \t GPU-????????-????-????-????-????????????\nDevice Minor: \t 0\n",
 	} {
 		root[path] = &fstest.MapFile{Data: []byte(text)}
 	}
@@ -31,7 +33,8 @@ func machine() fstest.MapFS {
 		"0000:3a:00.0/0000:3b:00.0/drm/renderD128": "226:128\n",
 	} {
 		root["sys/devices/"+path+"/dev"] = &fstest.MapFile{Data: []byte(number)}
-		root["sys/class/drm/"+path[strings.LastIndex(path, "/")+1:]] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("../../devices/" + path)}
+		link := "sys/class/drm/" + path[strings.LastIndex(path, "/")+1:]
+		root[link] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("../../devices/" + path)}
 	}
 	return root
 }
@@ -80,10 +83,13 @@ func TestCardWithoutAMinorIsAnErrorAndNotMinorZero(t *testing.T) {
 func TestUnmanageReadsEachToolsSpelling(t *testing.T) {
 	inventory, _ := read(t, machine())
 	for name, index := range map[string]int{
-		uuid: 0, strings.ToUpper(uuid): 0, "3b:00.0": 0, "0000:3b:00.0": 0, "00000000:3B:00.0": 0, "00000001:00:00.0": 1,
+		uuid: 0, strings.ToUpper(uuid): 0,
+		"3b:00.0": 0, "0000:3b:00.0": 0, "00000000:3B:00.0": 0, "00000001:00:00.0": 1,
 	} {
 		marked, unmatched := inventory.Unmanage([]string{name, "00:00.0"})
-		if cards := marked.Select(false); CheckName(name) != nil || len(cards) != 1 || cards[0].Index != index || !slices.Equal(unmatched, []string{"00:00.0"}) {
+		cards := marked.Select(false)
+		if CheckName(name) != nil || len(cards) != 1 || cards[0].Index != index ||
+			!slices.Equal(unmatched, []string{"00:00.0"}) {
 			t.Errorf("%s: got %+v, and %q unmatched", name, cards, unmatched)
 		}
 	}

@@ -17,22 +17,38 @@ const ann, bo, admin, unknown, gdm api.UID = 1000, 1001, 1002, 1003, 112
 
 var containerID = strings.Repeat("ab", 32)
 
-// killing has GPU 0 booked by Ann, 1 pending for her after Bo's booking, 2 left over from that, 3 free, and 4 unmanaged.
+// killing has GPU 0 booked by Ann, 1 pending for her after Bo's booking, 2 left over from that,
+// 3 free, and 4 unmanaged.
 func killing() Facts {
 	f := Facts{
-		Policy: policy.Default(), AtSeat: func(uid api.UID) bool { return uid == bo }, JobMayHave: func(gpu.Card) bool { return false },
+		Policy:     policy.Default(),
+		AtSeat:     func(uid api.UID) bool { return uid == bo },
+		JobMayHave: func(gpu.Card) bool { return false },
 		Account: func(uid api.UID) Account {
-			return Account{Name: map[api.UID]string{gdm: "gdm"}[uid], Exempt: uid == 0 || uid == admin || uid == gdm, Known: uid != unknown}
+			return Account{
+				Name:   map[api.UID]string{gdm: "gdm"}[uid],
+				Exempt: uid == 0 || uid == admin || uid == gdm,
+				Known:  uid != unknown,
+			}
 		},
 	}
-	f.Policy.Strays.Action, f.Policy.Strays.Containers, f.Policy.Exempt.Units = policy.Kill, policy.Kill, []string{"monitoring.slice", "lab-*.service"}
+	f.Policy.Strays.Action, f.Policy.Strays.Containers = policy.Kill, policy.Kill
+	f.Policy.Exempt.Units = []string{"monitoring.slice", "lab-*.service"}
 	var gpus []booking.GPU
 	for i := range 5 {
-		f.Cards = append(f.Cards, gpu.Card{GPU: api.GPU{Index: i, Bus: fmt.Sprint(i), Device: api.Device{Major: 195, Minor: uint32(i)}, Managed: i < 4}})
+		f.Cards = append(f.Cards, gpu.Card{GPU: api.GPU{
+			Index: i, Bus: fmt.Sprint(i), Device: api.Device{Major: 195, Minor: uint32(i)}, Managed: i < 4,
+		}})
 		gpus = append(gpus, booking.GPUOf(f.Cards[i].GPU))
 	}
-	f.Calendar.Bookings = []booking.Booking{{ID: 2, UID: ann, State: api.Active, GPUs: gpus[:1]}, {ID: 3, UID: ann, State: api.Pending, GPUs: gpus[1:2]}}
-	f.Calendar.Leftovers = []booking.Leftover{{GPU: gpus[1], UID: bo, Booking: 1, Ended: time.Now()}, {GPU: gpus[2], UID: bo, Booking: 1}}
+	f.Calendar.Bookings = []booking.Booking{
+		{ID: 2, UID: ann, State: api.Active, GPUs: gpus[:1]},
+		{ID: 3, UID: ann, State: api.Pending, GPUs: gpus[1:2]},
+	}
+	f.Calendar.Leftovers = []booking.Leftover{
+		{GPU: gpus[1], UID: bo, Booking: 1, Ended: time.Now()},
+		{GPU: gpus[2], UID: bo, Booking: 1},
+	}
 	return f
 }
 
@@ -54,29 +70,45 @@ func TestWhoIsEndedAndWhoIsSpared(t *testing.T) {
 		p    Process
 		want string // each standing, with a ! where it is condemned
 	}{
-		"the owner":                            {holder(ann, inLogin(ann, "session-1.scope"), 0, 1), "owner owner"},
-		"the owner's rootless container":       {holder(165536, inLogin(ann, "user@1000.service/libpod-"+containerID+".scope"), 0), "owner"},
-		"the owner, also on a free GPU":        {holder(ann, inLogin(ann, "session-1.scope"), 0, 3), "owner stray"},
-		"a stray on a booked GPU":              {holder(bo, inLogin(bo, "session-1.scope"), 0), "stray!"},
-		"a stray, also on an unmanaged GPU":    {holder(bo, inLogin(bo, "session-1.scope"), 3, 4), "stray owner"},
-		"an overrun that is in the way":        {holder(bo, inLogin(bo, "session-1.scope"), 1, 4), "overrun! owner"},
-		"an overrun that is not":               {holder(bo, inLogin(bo, "session-1.scope"), 2), "overrun"},
-		"root by sudo in a login":              {holder(0, inLogin(bo, "session-1.scope"), 1), "exempt"},
-		"an exempt user":                       {holder(admin, inLogin(admin, "session-1.scope"), 0), "exempt"},
-		"a user whom NSS has lost":             {holder(unknown, inLogin(unknown, "session-1.scope"), 3), "stray"},
-		"a system service":                     {holder(108, "/system.slice/nvidia-persistenced.service", 0), "service"},
-		"a user in a system service":           {holder(bo, "/system.slice/jupyterhub.service", 3), "stray!"},
-		"an exempt unit":                       {holder(bo, "/system.slice/lab-x.service/sub", 3), "service"},
-		"a user's own unit of an exempt name":  {holder(bo, inLogin(bo, "user@1001.service/monitoring.slice/lab-x.service"), 3), "stray!"},
-		"a display manager":                    {holder(gdm, inLogin(gdm, "session-c1.scope"), 0), "service"},
-		"the display server of a seat":         {display(holder(bo, inLogin(bo, "session-2.scope"), 3)), "service"},
-		"a card node held from afar":           {display(holder(ann, inLogin(ann, "session-2.scope"), 3)), "stray!"},
-		"a container on a free GPU":            {holder(0, "/system.slice/docker-"+containerID+".scope", 3), "container!"},
-		"a container under cgroupfs":           {holder(ann, "/docker/"+containerID, 3), "container!"},
-		"a container under containerd's unit":  {holder(0, "/system.slice/containerd.service/kubepods.slice:cri-containerd:"+containerID, 3), "container!"},
-		"a container, also on a booked GPU":    {holder(0, "/machine.slice/libpod-"+containerID+".scope/container", 0, 3), "container container"},
-		"a container in an exempt slice":       {holder(0, "/monitoring.slice/docker-"+containerID+".scope", 3), "service"},
-		"a user's cgroup named as a container": {holder(bo, inLogin(bo, "user@1001.service/docker-"+containerID+".scope"), 3), "stray!"},
+		"the owner": {holder(ann, inLogin(ann, "session-1.scope"), 0, 1), "owner owner"},
+		"the owner's rootless container": {
+			holder(165536, inLogin(ann, "user@1000.service/libpod-"+containerID+".scope"), 0), "owner",
+		},
+		"the owner, also on a free GPU":     {holder(ann, inLogin(ann, "session-1.scope"), 0, 3), "owner stray"},
+		"a stray on a booked GPU":           {holder(bo, inLogin(bo, "session-1.scope"), 0), "stray!"},
+		"a stray, also on an unmanaged GPU": {holder(bo, inLogin(bo, "session-1.scope"), 3, 4), "stray owner"},
+		"an overrun that is in the way":     {holder(bo, inLogin(bo, "session-1.scope"), 1, 4), "overrun! owner"},
+		"an overrun that is not":            {holder(bo, inLogin(bo, "session-1.scope"), 2), "overrun"},
+		"root by sudo in a login":           {holder(0, inLogin(bo, "session-1.scope"), 1), "exempt"},
+		"an exempt user":                    {holder(admin, inLogin(admin, "session-1.scope"), 0), "exempt"},
+		"a user whom NSS has lost":          {holder(unknown, inLogin(unknown, "session-1.scope"), 3), "stray"},
+		"a system service": {
+			holder(108, "/system.slice/nvidia-persistenced.service", 0), "service",
+		},
+		"a user in a system service": {holder(bo, "/system.slice/jupyterhub.service", 3), "stray!"},
+		"an exempt unit":             {holder(bo, "/system.slice/lab-x.service/sub", 3), "service"},
+		"a user's own unit of an exempt name": {
+			holder(bo, inLogin(bo, "user@1001.service/monitoring.slice/lab-x.service"), 3), "stray!",
+		},
+		"a display manager":            {holder(gdm, inLogin(gdm, "session-c1.scope"), 0), "service"},
+		"the display server of a seat": {display(holder(bo, inLogin(bo, "session-2.scope"), 3)), "service"},
+		"a card node held from afar":   {display(holder(ann, inLogin(ann, "session-2.scope"), 3)), "stray!"},
+		"a container on a free GPU": {
+			holder(0, "/system.slice/docker-"+containerID+".scope", 3), "container!",
+		},
+		"a container under cgroupfs": {holder(ann, "/docker/"+containerID, 3), "container!"},
+		"a container under containerd's unit": {
+			holder(0, "/system.slice/containerd.service/kubepods.slice:cri-containerd:"+containerID, 3), "container!",
+		},
+		"a container, also on a booked GPU": {
+			holder(0, "/machine.slice/libpod-"+containerID+".scope/container", 0, 3), "container container",
+		},
+		"a container in an exempt slice": {
+			holder(0, "/monitoring.slice/docker-"+containerID+".scope", 3), "service",
+		},
+		"a user's cgroup named as a container": {
+			holder(bo, inLogin(bo, "user@1001.service/docker-"+containerID+".scope"), 3), "stray!",
+		},
 	} {
 		var got []string
 		for _, v := range Judge([]Process{c.p}, killing()) {
@@ -134,7 +166,8 @@ func TestByDefaultOnlyAnOverrunInTheWayIsEnded(t *testing.T) {
 	f := killing()
 	f.Policy = policy.Default()
 	verdicts := Judge([]Process{
-		holder(bo, inLogin(bo, "session-1.scope"), 0, 1, 2, 3), holder(0, "/system.slice/docker-"+containerID+".scope", 3),
+		holder(bo, inLogin(bo, "session-1.scope"), 0, 1, 2, 3),
+		holder(0, "/system.slice/docker-"+containerID+".scope", 3),
 	}, f)
 	for _, v := range verdicts {
 		if v.Condemned() != (v.GPU == 1) {

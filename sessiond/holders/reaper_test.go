@@ -15,7 +15,8 @@ import (
 // child starts a shell that prints a line when it is ready, and then waits for its input to end.
 func child(t testing.TB, script string) (*process.Handle, func(line string)) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "sh", "-c", script+"; echo; while read -r line; do eval \"$line\"; echo; done")
+	cmd := exec.CommandContext(t.Context(), "sh", "-c",
+		script+"; echo; while read -r line; do eval \"$line\"; echo; done")
 	in, _ := cmd.StdinPipe()
 	out, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
@@ -60,7 +61,8 @@ func TestStagesFollowTheClockAndStopAtAClaim(t *testing.T) {
 			t.Fatalf("it has ended before %s", step.at)
 		}
 		var got []api.Stage
-		for _, event := range r.Pass([]Verdict{{ID: id, Holder: api.Holder{Standing: step.standing}}}, timing, start.Add(step.at), false) {
+		verdicts := []Verdict{{ID: id, Holder: api.Holder{Standing: step.standing}}}
+		for _, event := range r.Pass(verdicts, timing, start.Add(step.at), false) {
 			got = append(got, event.Stage)
 		}
 		if fmt.Sprint(got) != step.want {
@@ -79,7 +81,9 @@ func TestLaterProcessWithTheSameNumberIsLeftAlone(t *testing.T) {
 	id.Started--
 	var r Reaper
 	for hour := range 4 {
-		for _, event := range r.Pass([]Verdict{{ID: id, Holder: api.Holder{Standing: api.Stray}}}, policy.Default().Strays, time.Now().Add(time.Duration(hour)*time.Hour), false) {
+		verdicts := []Verdict{{ID: id, Holder: api.Holder{Standing: api.Stray}}}
+		at := time.Now().Add(time.Duration(hour) * time.Hour)
+		for _, event := range r.Pass(verdicts, policy.Default().Strays, at, false) {
 			if event.Signal != 0 {
 				t.Errorf("sent %s", event.Signal)
 			}

@@ -26,7 +26,8 @@ func TestScanFollowsAProcessThatOpensAndCloses(t *testing.T) {
 			run(step.line)
 		}
 		findings, err := s.Scan(devFull)
-		if got := slices.ContainsFunc(findings.Holders, func(p Process) bool { return p.ID.PID == shell.PID && p.Name == "sh" }); err != nil || got != step.want {
+		isShell := func(p Process) bool { return p.ID.PID == shell.PID && p.Name == "sh" }
+		if got := slices.ContainsFunc(findings.Holders, isShell); err != nil || got != step.want {
 			t.Errorf("after %q: got %v, %v", step.line, got, err)
 		}
 	}
@@ -87,7 +88,9 @@ func TestOnlyAProcessThatMapsComputes(t *testing.T) {
 	defer uvm.Close()
 	computes := func() bool {
 		findings, _ := s.Scan(devFull)
-		return slices.ContainsFunc(findings.Holders, func(p Process) bool { return p.ID.PID == os.Getpid() && p.Computes })
+		return slices.ContainsFunc(findings.Holders, func(p Process) bool {
+			return p.ID.PID == os.Getpid() && p.Computes
+		})
 	}
 	if computes() {
 		t.Error("a monitor computes")

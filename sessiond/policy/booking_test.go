@@ -25,7 +25,8 @@ max_duration = "4h"`)
 		t.Fatal(err)
 	}
 	for names, want := range map[string]string{
-		"": "{2 3d 14d}", "students": "{1 8h 14d}", "students vision.lab": "{4 8h 14d}", "staff vision.lab": "{0 3d 30d}", "ann students": "{1 4h 14d}",
+		"": "{2 3d 14d}", "students": "{1 8h 14d}", "students vision.lab": "{4 8h 14d}",
+		"staff vision.lab": "{0 3d 30d}", "ann students": "{1 4h 14d}",
 	} {
 		got, err := p.Booking.limits(func(a api.Accounts) (bool, error) {
 			return slices.Contains(strings.Fields(names), append(a.Users, a.Groups...)[0]), nil

@@ -39,24 +39,51 @@ func TestDecide(t *testing.T) {
 		job     api.JobID
 		reason  string
 	}{
-		"no job confines":                         {"", Facts{}, api.Confined, 0, NoJobs},
-		"no job is denied":                        {deny, Facts{}, api.Refused, 0, NoJobs},
-		"a suspended job is no job":               {deny, Facts{Jobs: suspended, Choice: "9"}, api.Refused, 0, "job 9 is suspended"},
-		"the one running job is joined":           {"", Facts{Jobs: append(suspended, running(1)...)}, api.Adopted, 1, ""},
-		"a choice comes before the source":        {"", Facts{Jobs: running(2, 1), Choice: "1"}, api.Adopted, 1, ""},
-		"the source comes before the newest":      {"", Facts{Jobs: running(2, 1), Source: source(1)}, api.Adopted, 1, ""},
-		"another's source job is ignored":         {"", Facts{Jobs: running(2, 1), Source: source(7)}, api.Adopted, 2, ""},
-		"the choice of an ended job is ignored":   {"", Facts{Jobs: running(2), Choice: "1"}, api.Adopted, 2, ""},
-		"several jobs confine":                    {"slurm.several_jobs = 'confine'", Facts{Jobs: running(2, 1), Source: source(0)}, api.Confined, 0, "several"},
-		"several jobs are denied":                 {"slurm.several_jobs = 'deny'", Facts{Jobs: running(2, 1), Source: source(0)}, api.Refused, 0, "several"},
-		"none stays out":                          {"", Facts{Jobs: running(1), Choice: api.ChooseNone}, api.Confined, 0, "you chose"},
-		"an old none is no way around deny":       {deny, Facts{Jobs: running(1), Choice: api.ChooseNone}, api.Adopted, 1, ""},
-		"on-request waits":                        {onRequest, Facts{Jobs: running(1)}, api.Confined, 0, "on request"},
-		"on-request admits a job's owner":         {onRequest + deny, Facts{Jobs: running(1)}, api.Confined, 0, "on request"},
-		"auto is a request":                       {onRequest, Facts{Jobs: running(1), Choice: api.ChooseAuto}, api.Adopted, 1, ""},
-		"a request ends with its job":             {onRequest, Facts{Jobs: running(2), Choice: "1"}, api.Confined, 0, "on request"},
-		"a failed lookup confines":                {deny, Facts{LookupErr: errors.New("no spool")}, api.Confined, 0, "no spool"},
-		"a failed lookup is denied if so decided": {"slurm.lookup_failure = 'deny'", Facts{LookupErr: errors.New("no spool")}, api.Refused, 0, "no spool"},
+		"no job confines":  {"", Facts{}, api.Confined, 0, NoJobs},
+		"no job is denied": {deny, Facts{}, api.Refused, 0, NoJobs},
+		"a suspended job is no job": {
+			deny, Facts{Jobs: suspended, Choice: "9"}, api.Refused, 0, "job 9 is suspended",
+		},
+		"the one running job is joined": {
+			"", Facts{Jobs: append(suspended, running(1)...)}, api.Adopted, 1, "",
+		},
+		"a choice comes before the source": {"", Facts{Jobs: running(2, 1), Choice: "1"}, api.Adopted, 1, ""},
+		"the source comes before the newest": {
+			"", Facts{Jobs: running(2, 1), Source: source(1)}, api.Adopted, 1, "",
+		},
+		"another's source job is ignored": {
+			"", Facts{Jobs: running(2, 1), Source: source(7)}, api.Adopted, 2, "",
+		},
+		"the choice of an ended job is ignored": {"", Facts{Jobs: running(2), Choice: "1"}, api.Adopted, 2, ""},
+		"several jobs confine": {
+			"slurm.several_jobs = 'confine'", Facts{Jobs: running(2, 1), Source: source(0)},
+			api.Confined, 0, "several",
+		},
+		"several jobs are denied": {
+			"slurm.several_jobs = 'deny'", Facts{Jobs: running(2, 1), Source: source(0)}, api.Refused, 0, "several",
+		},
+		"none stays out": {
+			"", Facts{Jobs: running(1), Choice: api.ChooseNone}, api.Confined, 0, "you chose",
+		},
+		"an old none is no way around deny": {
+			deny, Facts{Jobs: running(1), Choice: api.ChooseNone}, api.Adopted, 1, "",
+		},
+		"on-request waits": {onRequest, Facts{Jobs: running(1)}, api.Confined, 0, "on request"},
+		"on-request admits a job's owner": {
+			onRequest + deny, Facts{Jobs: running(1)}, api.Confined, 0, "on request",
+		},
+		"auto is a request": {
+			onRequest, Facts{Jobs: running(1), Choice: api.ChooseAuto}, api.Adopted, 1, "",
+		},
+		"a request ends with its job": {
+			onRequest, Facts{Jobs: running(2), Choice: "1"}, api.Confined, 0, "on request",
+		},
+		"a failed lookup confines": {
+			deny, Facts{LookupErr: errors.New("no spool")}, api.Confined, 0, "no spool",
+		},
+		"a failed lookup is denied if so decided": {
+			"slurm.lookup_failure = 'deny'", Facts{LookupErr: errors.New("no spool")}, api.Refused, 0, "no spool",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := mustParse(t, c.policy).Decide(c.facts)

@@ -46,7 +46,8 @@ func TestShippedFileAndManualShowEveryKey(t *testing.T) {
 	}
 	uncommented := regexp.MustCompile(`(?m)^#(\w)`).ReplaceAllString(etc.Policy, "$1")
 	for key := range new(Policy).settings() {
-		if !strings.Contains(uncommented, "\n"+key[strings.Index(key, ".")+1:]+" = ") || !strings.Contains(string(manual), "`"+key+"`") {
+		if !strings.Contains(uncommented, "\n"+key[strings.Index(key, ".")+1:]+" = ") ||
+			!strings.Contains(string(manual), "`"+key+"`") {
 			t.Errorf("%s is missing from etc/policy.toml or docs/policy.md", key)
 		}
 	}
@@ -108,9 +109,11 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 	const minute = when.Duration(time.Minute)
 	want := Policy{
 		Mode: ModeSlurm, LogLevel: LogDebug,
-		GPUs:          GPUs{[]string{"3B:00.0"}, true, true},
-		Login:         Login{Deny, []string{"jupyterhub.service"}},
-		Slurm:         Slurm{OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf"},
+		GPUs:  GPUs{[]string{"3B:00.0"}, true, true},
+		Login: Login{Deny, []string{"jupyterhub.service"}},
+		Slurm: Slurm{
+			OnRequest, Deny, Deny, Deny, false, false, []string{"sshd", "login"}, "gpu01", "/opt/slurm.conf",
+		},
 		NotifyCommand: []string{"/bin/mail", "-s", ""},
 		Booking: Booking{
 			90 * minute, 0, 7 * 24 * 60 * minute, 2, []when.Duration{60 * minute}, 30 * minute, 120 * minute, 10, FIFO,
@@ -126,7 +129,9 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, text := range []string{everyKey, "\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"), utf16, strings.TrimSpace(everyKey), shown} {
+	for _, text := range []string{
+		everyKey, "\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"), utf16, strings.TrimSpace(everyKey), shown,
+	} {
 		wantPolicy(t, text, want)
 	}
 }
@@ -139,12 +144,15 @@ func TestDottedKeysAndInlineTables(t *testing.T) {
 
 func TestMistakesAreNamedWithTheirLineAndFix(t *testing.T) {
 	for text, want := range map[string]string{
-		"\n[login]\nwithout_jobs = 'deny'":           `p.toml:3: unknown key "login.without_jobs"; did you mean "without_job", under [login]?`,
-		"[slurm]\nwithout_job = 'deny'":              `p.toml:2: unknown key "slurm.without_job"; did you mean "without_job", under [login]?`,
-		"[slurm]\nmode = 'slurm'":                    `did you mean "mode", above the first section?`,
-		"[Exempt]\nusers = []":                       `p.toml:1: unknown section "Exempt"; did you mean [exempt]?`,
-		"[[exempt]]":                                 `did you mean [exempt]?`,
-		"[login]\r\nwithout_job = 'Denied'\r\n":      `p.toml:2: login.without_job: "Denied" is not one of ["confine" "deny"]; did you mean "deny"?`,
+		"\n[login]\nwithout_jobs = 'deny'": `p.toml:3: unknown key "login.without_jobs"; ` +
+			`did you mean "without_job", under [login]?`,
+		"[slurm]\nwithout_job = 'deny'": `p.toml:2: unknown key "slurm.without_job"; ` +
+			`did you mean "without_job", under [login]?`,
+		"[slurm]\nmode = 'slurm'": `did you mean "mode", above the first section?`,
+		"[Exempt]\nusers = []":    `p.toml:1: unknown section "Exempt"; did you mean [exempt]?`,
+		"[[exempt]]":              `did you mean [exempt]?`,
+		"[login]\r\nwithout_job = 'Denied'\r\n": `p.toml:2: login.without_job: "Denied" ` +
+			`is not one of ["confine" "deny"]; did you mean "deny"?`,
 		"[login]\nwithout_job = deny":                "p.toml:2: cannot read `without_job = deny`",
 		"mode = “slurm”":                             "p.toml:1: cannot read",
 		"mode = 'auto'\nmode = 'slurm'":              "p.toml:2: cannot read",

@@ -38,7 +38,8 @@ func FuzzConf(f *testing.F) {
 	f.Add("SlurmdSpoolDir=/%n/%h\nNodeName=a[1-2] NodeHostname=host[1-2]", "Name=gpu Count=2", "-Z --conf Gres=gpu:2")
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, slurmConf, gresConf, args string) {
-		if strings.Contains(strings.ToLower(slurmConf+gresConf), "include") && strings.Contains(slurmConf+gresConf, "/") {
+		if strings.Contains(strings.ToLower(slurmConf+gresConf), "include") &&
+			strings.Contains(slurmConf+gresConf, "/") {
 			t.Skip("it could read a file that is not the test's")
 		}
 		path := files{"slurm.conf": slurmConf, "gres.conf": gresConf}.write(t, dir)

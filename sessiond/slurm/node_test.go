@@ -34,16 +34,24 @@ func TestSpoolDirIsFoundHoweverItIsWritten(t *testing.T) {
 		files files
 		want  string
 	}{
-		"the default":                 {files{"slurm.conf": ""}, "/var/spool/slurmd"},
-		"case, spaces, quotes, CRLF":  {files{"slurm.conf": "\ufeffslurmdSPOOLdir = \"/a b\" # c\r\n"}, "/a b"},
-		"the last value":              {files{"slurm.conf": "SlurmdSpoolDir=/a\nSlurmdSpoolDir=/b\n#SlurmdSpoolDir=/c"}, "/b"},
+		"the default":                {files{"slurm.conf": ""}, "/var/spool/slurmd"},
+		"case, spaces, quotes, CRLF": {files{"slurm.conf": "\ufeffslurmdSPOOLdir = \"/a b\" # c\r\n"}, "/a b"},
+		"the last value": {
+			files{"slurm.conf": "SlurmdSpoolDir=/a\nSlurmdSpoolDir=/b\n#SlurmdSpoolDir=/c"}, "/b",
+		},
 		"an escaped hash":             {files{"slurm.conf": `SlurmdSpoolDir=/a\#b`}, "/a#b"},
 		"a comment after a backslash": {files{"slurm.conf": "SlurmdSpoolDir=/a\\ # c\n/b"}, "/a/b"},
-		"an include with the cluster": {files{"slurm.conf": "ClusterName=Lab\ninclude %c.conf", "lab.conf": "SlurmdSpoolDir=/a"}, "/a"},
-		"a node named by its host":    {files{"slurm.conf": "SlurmdSpoolDir=/%n/%h\nNodeName=gpu[08-10] NodeHostname=host[1-3]"}, "/gpu09/host2"},
-		"a node with the full name":   {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=host2.example.org"}, "/host2.example.org"},
-		"localhost":                   {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=localhost"}, "/localhost"},
-		"a dynamic node":              {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=other"}, "/host2"},
+		"an include with the cluster": {
+			files{"slurm.conf": "ClusterName=Lab\ninclude %c.conf", "lab.conf": "SlurmdSpoolDir=/a"}, "/a",
+		},
+		"a node named by its host": {
+			files{"slurm.conf": "SlurmdSpoolDir=/%n/%h\nNodeName=gpu[08-10] NodeHostname=host[1-3]"}, "/gpu09/host2",
+		},
+		"a node with the full name": {
+			files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=host2.example.org"}, "/host2.example.org",
+		},
+		"localhost":      {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=localhost"}, "/localhost"},
+		"a dynamic node": {files{"slurm.conf": "SlurmdSpoolDir=/%n\nNodeName=other"}, "/host2"},
 	} {
 		if node, err := c.files.load(t); err != nil || node.spoolDirs[0] != c.want {
 			t.Errorf("%s: got %+v, %v", name, node, err)

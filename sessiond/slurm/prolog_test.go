@@ -34,7 +34,9 @@ func TestHasGPU(t *testing.T) {
 
 func TestByUUIDNamesEveryCardOrNone(t *testing.T) {
 	reachable := []api.GPU{{UUID: "GPU-a"}, {UUID: "GPU-b"}, {}}
-	for value, want := range map[string]string{"1,0": "GPU-b,GPU-a", "0,2": "", "3": "", "-1": "", "MIG-x": "", "": ""} {
+	for value, want := range map[string]string{
+		"1,0": "GPU-b,GPU-a", "0,2": "", "3": "", "-1": "", "MIG-x": "", "": "",
+	} {
 		if got, ok := byUUID(value, reachable); got != want || ok != (want != "") {
 			t.Errorf("%q: got %q, %t", value, got, ok)
 		}

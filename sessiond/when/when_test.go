@@ -10,7 +10,8 @@ import (
 
 func TestDurations(t *testing.T) {
 	for text, want := range map[string]string{
-		"90m": "1h30m", "1h30m": "1h30m", "1.5h": "1h30m", "1,5h": "1h30m", "2d": "2d", "2H": "2h", " 2 Hours ": "2h", ".5d": "12h",
+		"90m": "1h30m", "1h30m": "1h30m", "1.5h": "1h30m", "1,5h": "1h30m",
+		"2d": "2d", "2H": "2h", " 2 Hours ": "2h", ".5d": "12h",
 		"1 day, 2 hrs": "1d2h", "1h 30min": "1h30m", "1w": "7d", "45s": "45s", "0": "0", "2\u00a0h": "2h", "0.1h": "6m",
 	} {
 		if got, err := ParseDuration(text); err != nil || got.String() != want {
@@ -91,8 +92,9 @@ func TestEndWithoutADateFollowsTheStart(t *testing.T) {
 func TestUnclearMomentsGetAQuestion(t *testing.T) {
 	now := berlin(t, "2026-12-25 15:00 CET")
 	for text, want := range map[string]string{
-		"2": "do you mean 2:00, 2pm, or in 2 hours?", "tomorrow 9": "do you mean 9:00", "tomorrow": "tomorrow at what time?",
-		"2027-01-05": "at what time?", "25:00": "no such time", "13pm": "no such time", "2027-02-30 9:00": "no day 2027-02-30",
+		"2": "do you mean 2:00, 2pm, or in 2 hours?", "tomorrow 9": "do you mean 9:00",
+		"tomorrow": "tomorrow at what time?", "2027-01-05": "at what time?",
+		"25:00": "no such time", "13pm": "no such time", "2027-02-30 9:00": "no day 2027-02-30",
 		"mon 2027-01-05 9:00": "is a Tuesday", "monkey 9:00": "not a day of the week", "9:00 PST": "not your time zone",
 		"01/05/2027 9:00": "is not a time", "": "is not a time",
 	} {
@@ -113,7 +115,8 @@ func FuzzWhatIsPrintedIsReadBack(f *testing.F) {
 			}
 		}
 		if moment, err := ParseMoment(text, now, now); err == nil && moment.Year() > 2000 && moment.Year() < 9999 {
-			if again, err := ParseMoment(Format(moment), now, now); err != nil || !again.Equal(moment.Truncate(time.Minute)) {
+			again, err := ParseMoment(Format(moment), now, now)
+			if err != nil || !again.Equal(moment.Truncate(time.Minute)) {
 				t.Errorf("%s is read as %s, %v", Format(moment), again, err)
 			}
 		}
@@ -123,7 +126,9 @@ func FuzzWhatIsPrintedIsReadBack(f *testing.F) {
 func TestBriefShowsAnyYearButThisOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(100 * Day) // into April 2000, in every zone
-		for year, want := range map[int]string{1999: "1999-01-05 14:00", 2000: "Jan 05 14:00", 2001: "2001-01-05 14:00"} {
+		for year, want := range map[int]string{
+			1999: "1999-01-05 14:00", 2000: "Jan 05 14:00", 2001: "2001-01-05 14:00",
+		} {
 			if got := Brief(time.Date(year, 1, 5, 14, 0, 0, 0, time.Local)); got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}

@@ -23,7 +23,8 @@ func main() {
 
 func demo(ctx context.Context) error {
 	fmt.Println("This runs in a throwaway machine, and leaves this one's PAM and systemd alone.")
-	fmt.Println("sshd, PAM, systemd and Slurm are real. The four GPUs are stand-ins: device nodes with nothing behind them.")
+	fmt.Println("sshd, PAM, systemd and Slurm are real. " +
+		"The four GPUs are stand-ins: device nodes with nothing behind them.")
 	machine, err := lab.Start(ctx, lab.PlatformFromEnv(), os.Stdout)
 	if err != nil {
 		return err
@@ -45,19 +46,24 @@ func demo(ctx context.Context) error {
 
 	const setMode = `sed -i 's/^mode = "[a-z]*"/mode = "%s"/' /etc/sessiond/policy.toml && sessiond policy reload`
 	s.scene("Now the same machine, as a lab without Slurm.", "root", fmt.Sprintf(setMode, "booking"))
-	s.scene("Alice books three GPUs, and has them at once.", "alice", "sessiond book --gpus 3 --for 5h --note 'paper deadline'", "try-open")
+	s.scene("Alice books three GPUs, and has them at once.", "alice",
+		"sessiond book --gpus 3 --for 5h --note 'paper deadline'", "try-open")
 	s.scene("Bob wants two. He takes the last one for a command, and books two for later.", "bob",
-		"sessiond book --gpus 2 || echo exit status $?", "sessiond run -- try-open", "sessiond book --gpus 2 --at 1d --for 8h", "sessiond bookings")
-	s.await("sessiond release 1; sessiond release 3; " + fmt.Sprintf(setMode, "slurm")) // leaves the machine fresh for what follows
+		"sessiond book --gpus 2 || echo exit status $?", "sessiond run -- try-open",
+		"sessiond book --gpus 2 --at 1d --for 8h", "sessiond bookings")
+	// This leaves the machine fresh for what follows.
+	s.await("sessiond release 1; sessiond release 3; " + fmt.Sprintf(setMode, "slurm"))
 	if s.err != nil {
 		return s.err
 	}
 
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		fmt.Println("\nFor a shell in the lab, run \"make demo\" on a terminal: it then keeps the machine, and prints the ssh command.")
+		fmt.Println("\nFor a shell in the lab, run \"make demo\" on a terminal: " +
+			"it then keeps the machine, and prints the ssh command.")
 		return nil
 	}
-	fmt.Printf("\nFor a shell in the lab, as alice, bob or root:\n  ssh %s alice@127.0.0.1\n", strings.Join(machine.SSHOptions(), " "))
+	fmt.Printf("\nFor a shell in the lab, as alice, bob or root:\n  ssh %s alice@127.0.0.1\n",
+		strings.Join(machine.SSHOptions(), " "))
 	fmt.Println("Press Enter to end the machine.")
 	bufio.NewScanner(os.Stdin).Scan()
 	return nil

@@ -19,7 +19,8 @@ func TestLoginJoinsItsJob(t *testing.T) {
 		var logins []shell
 		for _, auth := range allAuths {
 			alice := loginBy(t, "alice", auth)
-			wantText(t, alice.screen("true"), fmt.Sprintf("this login is in job %s, with GPUs 0,3. It ends when the job ends.", j.id))
+			wantText(t, alice.screen("true"),
+				fmt.Sprintf("this login is in job %s, with GPUs 0,3. It ends when the job ends.", j.id))
 			alice.isIn(j)
 			logins = append(logins, alice)
 		}
@@ -27,12 +28,15 @@ func TestLoginJoinsItsJob(t *testing.T) {
 		alice := logins[0]
 		wantEqual(t, "CUDA_VISIBLE_DEVICES", alice.run("echo ${CUDA_VISIBLE_DEVICES-unset}"), "unset")
 		sshd := alice.run("echo $PPID")
-		if pids := root(t).run("scontrol listpids %s", j.id); !regexp.MustCompile(`(?m)^` + sshd + ` +` + j.id).MatchString(pids) {
+		pids := root(t).run("scontrol listpids %s", j.id)
+		if !regexp.MustCompile(`(?m)^` + sshd + ` +` + j.id).MatchString(pids) {
 			t.Errorf("process %s is not in:\n%s", sshd, pids)
 		}
 		if logind {
-			wantEqual(t, "logind's state", root(t).run("loginctl show-session --value -p State %s", alice.run("echo $XDG_SESSION_ID")), "active")
-			wantEqual(t, "runtime directory", alice.run(`test -w "$XDG_RUNTIME_DIR" && echo "$XDG_RUNTIME_DIR"`), "/run/user/1000")
+			wantEqual(t, "logind's state",
+				root(t).run("loginctl show-session --value -p State %s", alice.run("echo $XDG_SESSION_ID")), "active")
+			wantEqual(t, "runtime directory",
+				alice.run(`test -w "$XDG_RUNTIME_DIR" && echo "$XDG_RUNTIME_DIR"`), "/run/user/1000")
 			wantText(t, alice.run("systemctl --user show -p Version"), "Version=")
 		}
 		wantText(t, alice.run("sessiond sessions"), "job "+j.id, "0,3")
@@ -84,7 +88,8 @@ func TestJobThatCanOpenOthersGPUsIsNotJoined(t *testing.T) {
 		alice := login(t, "alice")
 		wantText(t, alice.screen("true"), "gres.conf does not list /dev/nvidia3")
 		alice.isConfined()
-		wantText(t, alice.run("sessiond status"), "warning: no login can join a job: gres.conf does not list /dev/nvidia3")
+		wantText(t, alice.run("sessiond status"),
+			"warning: no login can join a job: gres.conf does not list /dev/nvidia3")
 
 		setPolicy(t, `gpus.unmanaged = ["00:11.0", "00:13.0", "00:12.0"]`)
 		login(t, "alice").isIn(job{j.id, nodes(3)})
@@ -117,8 +122,11 @@ func TestAdoptionNeedsNoController(t *testing.T) {
 func TestConfiglessSlurm(t *testing.T) {
 	inLab(t)
 	const dropIn = "/run/systemd/system/slurm%s.service.d/configless.conf"
-	writeFile(t, fmt.Sprintf(dropIn, "ctld"), "[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURM_CONF=/etc/slurm-controller/slurm.conf\n")
-	writeFile(t, fmt.Sprintf(dropIn, "d"), "[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURMD_OPTIONS=--conf-server=127.0.0.1\nRestart=on-failure\n")
+	writeFile(t, fmt.Sprintf(dropIn, "ctld"),
+		"[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURM_CONF=/etc/slurm-controller/slurm.conf\n")
+	writeFile(t, fmt.Sprintf(dropIn, "d"),
+		"[Unit]\nConditionPathExists=\n[Service]\n"+
+			"Environment=SLURMD_OPTIONS=--conf-server=127.0.0.1\nRestart=on-failure\n")
 	root(t).run("mv /etc/slurm /etc/slurm-controller; systemctl daemon-reload; systemctl restart slurmctld")
 	root(t).await("SLURM_CONF=/etc/slurm-controller/slurm.conf sinfo")
 	root(t).run("systemctl restart slurmd")
@@ -132,7 +140,8 @@ func TestLoginGetsTheJobsDisplay(t *testing.T) {
 	inLab(t)
 	alice := login(t, "alice")
 	alice.run("xauth -q add lab/unix:42 . 00112233445566778899aabbccddeeff 2>/dev/null; " +
-		"DISPLAY=localhost:42 srun --x11 sh -c 'echo $SLURM_JOB_ID $DISPLAY $XAUTHORITY; exec sleep 1h' >x11 2>&1 </dev/null &")
+		"DISPLAY=localhost:42 srun --x11 sh -c 'echo $SLURM_JOB_ID $DISPLAY $XAUTHORITY; exec sleep 1h' " +
+		">x11 2>&1 </dev/null &")
 	var id, display, authority string
 	if _, err := fmt.Sscan(alice.await("grep . x11"), &id, &display, &authority); err != nil {
 		t.Fatalf("%v: %s", err, alice.run("cat x11"))

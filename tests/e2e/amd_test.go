@@ -137,7 +137,8 @@ func TestAMDPartitionsAreBookedAndHandedOverApart(t *testing.T) {
 	gpus := status(t).GPUs
 	wantEqual(t, "the card's load", string(api.Encode(gpus[0].Load)),
 		`{"memory_used_mib":300,"memory_total_mib":196608,"load_percent":37}`)
-	wantEqual(t, "the partition's", string(api.Encode(gpus[1].Load)), `{"memory_used_mib":2048,"memory_total_mib":98304}`)
+	wantEqual(t, "the partition's", string(api.Encode(gpus[1].Load)),
+		`{"memory_used_mib":2048,"memory_total_mib":98304}`)
 	wantText(t, alice.run("sessiond why"), "can open GPUs 1,3")
 
 	// Alice's process holds up her own partition, and no other.
@@ -193,7 +194,8 @@ func TestAMDBesideNVIDIA(t *testing.T) {
 			"sed -i 's/Gres=gpu:8/Gres=gpu:mi300x:1,gpu:other:7/' slurm.conf")
 		const show = "%s sh -c 'echo $CUDA_VISIBLE_DEVICES $ROCR_VISIBLE_DEVICES'"
 		wantEqual(t, "with no GPU", alice.run(show, "srun -Q"), "-1 -1")
-		wantEqual(t, "with inherited values", alice.run(show, "ROCR_VISIBLE_DEVICES=0 SLURM_GPUS_ON_NODE=1 srun -Q"), "-1 -1")
+		wantEqual(t, "with inherited values",
+			alice.run(show, "ROCR_VISIBLE_DEVICES=0 SLURM_GPUS_ON_NODE=1 srun -Q"), "-1 -1")
 		// HIP would obey CUDA_VISIBLE_DEVICES=-1.
 		wantEqual(t, "with an AMD GPU", alice.run(show, "srun -Q --gres=gpu:mi300x:1"), "0 GPU-5ab5717e00000025")
 	})
@@ -300,7 +302,8 @@ func TestGPUCheckOnAMDStandIns(t *testing.T) {
 	writeFile(t, "/usr/local/bin/rocminfo", "#!/bin/sh\ntry-open /dev/dri/renderD1[67][03589] | "+
 		"sed -n 's/.* open/  Device Type:   GPU/p'")
 	root(t).fails(1, "chmod +x /usr/local/bin/rocminfo; gpucheck",
-		"pass  AMD: sysfs gives each GPU's memory", "pass  AMD: with 0 granted, access(2)", "pass  AMD: with 1 granted, access(2)",
+		"pass  AMD: sysfs gives each GPU's memory",
+		"pass  AMD: with 0 granted, access(2)", "pass  AMD: with 1 granted, access(2)",
 		"pass  AMD: with 0 granted, rocminfo", "pass  AMD: with 1 granted, rocminfo",
 		"FAIL  AMD: with 1 granted, KFD", "FAIL  AMD: the scan")
 }

@@ -12,7 +12,8 @@ import (
 func openOnRequest(t *testing.T, name string) (command string, opens func(want []string)) {
 	t.Helper()
 	undo(t, "pkill -f '[/]run/%s.sh'; rm /run/%[1]s.*", name)
-	root(t).run("mkfifo -m 666 /run/%s.in /run/%[1]s.out; echo 'while read -r _ </run/%[1]s.in; do /usr/local/bin/try-open >/run/%[1]s.out; done' >/run/%[1]s.sh", name)
+	root(t).run("mkfifo -m 666 /run/%s.in /run/%[1]s.out; "+
+		"echo 'while read -r _ </run/%[1]s.in; do /usr/local/bin/try-open >/run/%[1]s.out; done' >/run/%[1]s.sh", name)
 	return fmt.Sprintf("/bin/sh /run/%s.sh", name), func(want []string) {
 		t.Helper()
 		wantOpened(t, root(t).run("echo >/run/%s.in; cat /run/%[1]s.out", name), want)
@@ -68,7 +69,8 @@ func TestRunGivesItsCommandThoseGPUsAlone(t *testing.T) {
 	takeBookings(t, "gpus.unmanaged = ['00:13.0']\nexempt.users = ['admin']")
 	alice := login(t, "alice")
 	alice.run("sessiond book --gpu-ids 0")
-	out := alice.run(`CUDA_VISIBLE_DEVICES=3 sessiond run --gpus 2 -- sh -c 'try-open; echo "visible=${CUDA_VISIBLE_DEVICES-unset}"'`)
+	out := alice.run(`CUDA_VISIBLE_DEVICES=3 sessiond run --gpus 2 -- ` +
+		`sh -c 'try-open; echo "visible=${CUDA_VISIBLE_DEVICES-unset}"'`)
 	wantOpened(t, out, gpuNodes(1, 2))
 	wantText(t, out, "visible=unset", "until the command ends")
 	// Each starts as soon as the last has ended.
@@ -105,7 +107,8 @@ func TestBusyGPUsAndTheQueue(t *testing.T) {
 	bob.fails(75, "sessiond book --gpus 2", "alice has GPUs 0,1,2 until", "deadline", "The earliest start is")
 	bob.opens(noNodes) // all or nothing
 	// The advice works as it is printed.
-	wantText(t, bob.run(`eval "sessiond book --gpus 2 $(sessiond book --gpus 2 2>&1 | grep -o -- '--at "[^"]*"')"`), "bob has GPUs 0,1 from")
+	wantText(t, bob.run(`eval "sessiond book --gpus 2 $(sessiond book --gpus 2 2>&1 | grep -o -- '--at "[^"]*"')"`),
+		"bob has GPUs 0,1 from")
 	alice.fails(75, "sessiond extend --by 1h", "bob has GPUs 0,1 from", "extend your booking only until")
 	bob.run("sessiond release")
 	alice.run("sessiond extend --by 1h")
@@ -148,7 +151,8 @@ func TestFiftyCallersRacingForFourGPUsGetFour(t *testing.T) {
 	inLab(t)
 	takeBookings(t, "")
 	out := root(t).run(`cd /; for i in $(seq 10); do for user in alice bob carol admin dana; do
-		{ setpriv --reuid=$user --regid=$user --clear-groups sessiond book >/dev/null 2>&1; echo $?; } & done; done | sort | uniq -c | xargs`)
+		{ setpriv --reuid=$user --regid=$user --clear-groups sessiond book >/dev/null 2>&1; echo $?; } & done; done |
+		sort | uniq -c | xargs`)
 	wantEqual(t, "how many callers had each exit status", out, "4 0 46 75")
 	var gpus api.Indexes
 	for _, b := range decode[api.Bookings](t, root(t).run("sessiond bookings --json")).Bookings {
@@ -174,7 +178,8 @@ func TestLimitsAndWhatOnlyRootMayDo(t *testing.T) {
 	bob.fails(1, "sessiond release 1", "belongs to dana")
 
 	told := dana.terminal()
-	root(t).run("sessiond release 1 && sessiond book --maintenance --gpu-ids 0 --for 30d && sessiond book --user bob --gpus 3")
+	root(t).run("sessiond release 1 && sessiond book --maintenance --gpu-ids 0 --for 30d && " +
+		"sessiond book --user bob --gpus 3")
 	told.prints("The administrator has released booking 1")
 	bob.opens(gpuNodes(1, 2, 3))
 	dana.opens(noNodes)
@@ -187,7 +192,8 @@ func TestTimesNotesAndReports(t *testing.T) {
 	journal := journalSince(t)
 	alice := login(t, "alice")
 	// The clocks there go forward in this night, so it has 11 hours.
-	wantText(t, alice.run("TZ=Europe/Berlin sessiond book --at 2035-03-24 9pm --until 9:00"), "from Sat 2035-03-24 21:00 CET until Sun 2035-03-25 09:00 CEST")
+	wantText(t, alice.run("TZ=Europe/Berlin sessiond book --at 2035-03-24 9pm --until 9:00"),
+		"from Sat 2035-03-24 21:00 CET until Sun 2035-03-25 09:00 CEST")
 	alice.fails(2, "sessiond book --for 2", "2 has no unit")
 	alice.fails(1, "sessiond book --note "+strings.Repeat("x", 201), "limit of 200 characters")
 
@@ -199,7 +205,9 @@ func TestTimesNotesAndReports(t *testing.T) {
 	wantText(t, alice.run("sessiond history --csv"), `,released,"'=1+1\x1b[2J\nroot, ""é"""`)
 
 	root(t).run(`cat >>/var/lib/sessiond/history.jsonl <<-'END'
-		{"version":1,"id":90,"user":"bob","start":"2026-01-01T22:00:00Z","end":"2026-01-02T02:00:00Z","ending":"expired","gpus":[{"until":"2026-01-02T02:00:00Z"},{"until":"2026-01-02T00:30:00Z"}]}
+		{"version":1,"id":90,"user":"bob","start":"2026-01-01T22:00:00Z","end":"2026-01-02T02:00:00Z",` +
+		`"ending":"expired",` +
+		`"gpus":[{"until":"2026-01-02T02:00:00Z"},{"until":"2026-01-02T00:30:00Z"}]}
 		END`)
 	wantEqual(t, "report", alice.run("sessiond report --since 2026-01-02 --until 2026-02-01 --csv"),
 		"user,bookings,gpu_hours,busy_hours\nbob,1,2.50,")

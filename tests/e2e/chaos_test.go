@@ -116,7 +116,8 @@ func chaos(t *testing.T, faults, withBookingsOnly []fault) {
 		setPolicy(t, "mode = 'slurm'\n"+chaosPolicy)
 		undo(t, "scancel --partition=all; pkill -x hold; true")
 		storm(t, underSlurm, seed, (*worker).useSlurm, func() func() {
-			return func() { root(t).run("%s; true", lab.ResumeNode) } // after a step of the clock, sinfo can be wrong for minutes
+			// After a step of the clock, sinfo can be wrong for minutes.
+			return func() { root(t).run("%s; true", lab.ResumeNode) }
 		})
 	})
 	t.Run("with bookings", func(t *testing.T) {
@@ -179,7 +180,8 @@ func storm(t *testing.T, order []fault, seed uint64, work func(*worker, *lab.Log
 	for i, f := range order {
 		if i%powerCutEvery == 0 {
 			root(t).run("systemctl reset-failed; sync")
-			journal = "journalctl -q -o cat --cursor=" + strconv.Quote(root(t).run("journalctl -n1 --show-cursor | sed -n 's/^-- cursor: //p'"))
+			cursor := root(t).run("journalctl -n1 --show-cursor | sed -n 's/^-- cursor: //p'")
+			journal = "journalctl -q -o cat --cursor=" + strconv.Quote(cursor)
 			spared = holdersToSpare(t)
 		}
 		after := before()
@@ -236,7 +238,8 @@ func wantPromptLogins(t *testing.T, journal string) {
 		}
 		slowest = max(slowest, d)
 	}
-	if t.Logf("of %d logins, the module held none up for over %s", len(times), slowest); slowest == 0 || slowest > chaosTimeout {
+	t.Logf("of %d logins, the module held none up for over %s", len(times), slowest)
+	if slowest == 0 || slowest > chaosTimeout {
 		t.Errorf("want some logins, all within %s", chaosTimeout)
 	}
 }

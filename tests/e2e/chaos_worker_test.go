@@ -90,7 +90,8 @@ func (w *worker) useSlurm(login *lab.Login) {
 		w.t.Errorf("%s has GPUs without a claim:\n%s", w.user, out)
 	}
 	if job != nil {
-		if owner, err := login.Run("squeue -h -t all -o %u -j " + job[1]); err == nil && owner != w.user && owner != "" {
+		owner, err := login.Run("squeue -h -t all -o %u -j " + job[1])
+		if err == nil && owner != w.user && owner != "" {
 			w.t.Errorf("%s is in %s's job:\n%s", w.user, owner, out)
 		}
 	}
@@ -117,7 +118,8 @@ func (w *worker) useBookings(login *lab.Login) {
 		return
 	}
 	own := slices.DeleteFunc(calendar.Bookings, func(b api.Booking) bool { return b.User != w.user })
-	if w.promised.ID != 0 && !slices.ContainsFunc(own, func(b api.Booking) bool { return b.ID == w.promised.ID && slices.Equal(b.GPUs, w.promised.GPUs) }) {
+	asPromised := func(b api.Booking) bool { return b.ID == w.promised.ID && slices.Equal(b.GPUs, w.promised.GPUs) }
+	if w.promised.ID != 0 && !slices.ContainsFunc(own, asPromised) {
 		w.t.Errorf("%+v is lost from:\n%s", w.promised, listed)
 	}
 	w.checkHolder(login)
@@ -126,7 +128,8 @@ func (w *worker) useBookings(login *lab.Login) {
 		w.book(login)
 	case w.random.IntN(2) == 0:
 		w.promised, w.holder = api.Booking{}, ""
-		if _, err := login.Run(fmt.Sprint("pkill -U $UID -x hold; timeout 5 sessiond release ", own[0].ID)); err == nil && len(own) == 1 {
+		release := fmt.Sprint("pkill -U $UID -x hold; timeout 5 sessiond release ", own[0].ID)
+		if _, err := login.Run(release); err == nil && len(own) == 1 {
 			w.asked = nil
 		}
 	}
@@ -140,7 +143,8 @@ func (w *worker) book(login *lab.Login) {
 	out, err := login.Run(fmt.Sprintf("timeout -s KILL 5 sessiond book --json --for 30d --gpu-ids %d", index))
 	if receipt, decodeErr := api.Document[api.Receipt](out).Decode(); err == nil && decodeErr == nil {
 		w.promised = receipt.Booking
-		if holder, err := login.Run(fmt.Sprintf("pid=$(hold -b %s) && echo %s $pid", node(index), thisBoot)); err == nil {
+		hold := fmt.Sprintf("pid=$(hold -b %s) && echo %s $pid", node(index), thisBoot)
+		if holder, err := login.Run(hold); err == nil {
 			w.holder = holder
 		}
 	}
@@ -148,7 +152,8 @@ func (w *worker) book(login *lab.Login) {
 
 func (w *worker) checkHolder(login *lab.Login) {
 	if boot, pid, holds := strings.Cut(w.holder, " "); holds {
-		if out, _ := login.Run(fmt.Sprintf("test %s != %s || "+isAlive+" || echo ended", thisBoot, boot, pid)); out == "ended" {
+		check := fmt.Sprintf("test %s != %s || "+isAlive+" || echo ended", thisBoot, boot, pid)
+		if out, _ := login.Run(check); out == "ended" {
 			w.t.Errorf("%s's process %s was ended during their booking", w.user, pid)
 		}
 	}

@@ -51,10 +51,12 @@ func TestSeveralJobs(t *testing.T) {
 	})
 
 	t.Run("the job that a connection comes from is next", func(t *testing.T) {
-		root(t).run(`test -e /etc/ssh/inner || { ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/inner && cat /etc/ssh/inner.pub >>/etc/ssh/lab_keys; }
+		root(t).run(`test -e /etc/ssh/inner ||
+			{ ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/inner && cat /etc/ssh/inner.pub >>/etc/ssh/lab_keys; }
 			for user in alice bob; do install -o $user -m 600 /etc/ssh/inner /home/$user/key; done`)
 		writeFile(t, "/var/tmp/where", whereAmI)
-		const hop = "sessiond attach %s -- ssh -i key -oStrictHostKeyChecking=no -oLogLevel=ERROR alice@127.0.0.1 sh /var/tmp/where"
+		const hop = "sessiond attach %s -- ssh -i key -oStrictHostKeyChecking=no -oLogLevel=ERROR " +
+			"alice@127.0.0.1 sh /var/tmp/where"
 		outside := shell{outside.Login, t}
 		wantInJob(t, outside.run(hop, older.id), older)
 		wantInJob(t, login(t, "bob").run(hop, bobs.id), newer)
@@ -89,15 +91,18 @@ func TestAttach(t *testing.T) {
 	writeFile(t, "/var/tmp/where", whereAmI)
 
 	wantInJob(t, alice.run("sessiond attach -- sh /var/tmp/where"), j)
-	wantEqual(t, "inherited variable", alice.run("CUDA_VISIBLE_DEVICES=3 sessiond attach -- sh -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "unset")
+	wantEqual(t, "inherited variable",
+		alice.run("CUDA_VISIBLE_DEVICES=3 sessiond attach -- sh -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "unset")
 	alice.fails(42, "sessiond attach "+j.id+" -- sh -c 'exit 42'")
 	alice.fails(127, "sessiond attach -- no-such-command", "no-such-command")
 	alice.fails(125, "sessiond attach "+bobs.id+" -- try-open", "you have no job "+bobs.id)
 
-	screen := alice.screen("echo outer $(tty); sessiond attach\necho; echo inner $(tty); sh /var/tmp/where; exit 7\necho status $?")
+	screen := alice.screen("echo outer $(tty); sessiond attach\n" +
+		"echo; echo inner $(tty); sh /var/tmp/where; exit 7\necho status $?")
 	wantInJob(t, screen, j)
 	_, after, _ := strings.Cut(screen, "outer ")
-	wantText(t, screen, "this shell is in job "+j.id+", with "+j.gpus().Phrase(), "inner "+strings.Fields(after)[0], "status 7")
+	wantText(t, screen, "this shell is in job "+j.id+", with "+j.gpus().Phrase(),
+		"inner "+strings.Fields(after)[0], "status 7")
 	alice.isConfined()
 
 	attached := alice.run("sessiond attach -- sleep 1h >/dev/null 2>&1 & echo $!")

@@ -63,7 +63,8 @@ func TestReleasedBookingsOpenWhole(t *testing.T) {
 	withRelease(t)
 	takeBookings(t, "booking.max_duration = '2d'")
 	alice, bob := login(t, "alice"), login(t, "bob")
-	alice.run(`sessiond book --gpus 2 --note 'über "all"' && sessiond release && sessiond book --gpu-ids 0,1 --for 2h &&
+	alice.run(`sessiond book --gpus 2 --note 'über "all"' && sessiond release &&
+		sessiond book --gpu-ids 0,1 --for 2h &&
 		sessiond release --gpu-ids 1 && sessiond book --gpu-ids 3 --at 2d --note later`)
 	root(t).run("sessiond book --maintenance --gpu-ids 2 --for 1d")
 	run := bob.start(false, "released run --gpu-ids 1 --for 1h -- sh -c 'read -r _; try-open'")
@@ -118,7 +119,8 @@ func TestReleasedClientWorksWithThisDaemon(t *testing.T) {
 
 	writeFile(t, policyFile, "mode = 'booking'")
 	root(t).run("released policy reload && released reap")
-	wantEqual(t, "the booking", decode[api.Receipt](t, alice.run("released book --gpus 3 --json")).Booking.GPUs.String(), "0,1,2")
+	wantEqual(t, "the booking",
+		decode[api.Receipt](t, alice.run("released book --gpus 3 --json")).Booking.GPUs.String(), "0,1,2")
 	alice.run("released extend --by 1h && released release --gpu-ids 2")
 	alice.opens(gpuNodes(0, 1))
 	bob := login(t, "bob")
@@ -126,7 +128,9 @@ func TestReleasedClientWorksWithThisDaemon(t *testing.T) {
 	bob.fails(1, "released release 1", "alice")
 	wantOpened(t, bob.run("released run --gpu-ids 3 try-open"), gpuNodes(3))
 	bob.await("released history | grep bob")
-	for _, report := range []string{"bookings", "history", "report", "sessions", "why", "policy show", "metrics", "status"} {
+	for _, report := range []string{
+		"bookings", "history", "report", "sessions", "why", "policy show", "metrics", "status",
+	} {
 		alice.run("released %s | grep .", report)
 	}
 }

@@ -27,12 +27,14 @@ func TestLoginWithoutAJobOpensNoGPU(t *testing.T) {
 		scope := filepath.Base(alice.cgroup())
 		wantText(t, root(t).run("systemctl show -p DeviceAllow %s", scope), "DeviceAllow=char-nv[!i]* rwm")
 		if logind {
-			wantEqual(t, "logind's scope", root(t).run("loginctl show-session --value -p Scope %s", alice.run("echo $XDG_SESSION_ID")), scope)
+			wantEqual(t, "logind's scope",
+				root(t).run("loginctl show-session --value -p Scope %s", alice.run("echo $XDG_SESSION_ID")), scope)
 			wantOpened(t, alice.run("systemd-run --user --quiet --wait --pipe try-open"), noNodes)
 		}
 		sessions := decode[api.Sessions](t, alice.run("sessiond sessions --json")).Sessions
 		if !slices.ContainsFunc(sessions, func(s api.Session) bool {
-			return s.Scope == scope && s.User == "alice" && s.Service == "sshd" && s.Outcome == api.Confined && len(s.GPUs) == 0
+			return s.Scope == scope && s.User == "alice" && s.Service == "sshd" &&
+				s.Outcome == api.Confined && len(s.GPUs) == 0
 		}) {
 			t.Errorf("%s is not listed as confined in %+v", scope, sessions)
 		}
@@ -110,7 +112,8 @@ func TestEachDecisionHasOneJournalEntry(t *testing.T) {
 	for line := range strings.Lines(root(t).run("%s -o json", journal)) {
 		got = append(got, decode[entry](t, line))
 	}
-	if want := []entry{{"bob", "sshd", "confined", "", ""}, {"alice", "sshd", "adopted", j.id, j.gpus().String()}}; !slices.Equal(got, want) {
+	want := []entry{{"bob", "sshd", "confined", "", ""}, {"alice", "sshd", "adopted", j.id, j.gpus().String()}}
+	if !slices.Equal(got, want) {
 		t.Errorf("got entries %+v, want %+v", got, want)
 	}
 }

@@ -12,7 +12,8 @@ func startFakeStepd(t *testing.T, id, flags string) string {
 	installTool(t, "fakestepd")
 	unit := "fakestepd-" + id
 	undo(t, "systemctl stop %s 2>/dev/null; rm -f /var/spool/slurmd/lab_%s.4294967292", unit, id)
-	root(t).run("systemd-run --quiet --collect --unit=%s -p Type=notify -p Delegate=yes -p KillSignal=KILL fakestepd -job %s %s", unit, id, flags)
+	root(t).run("systemd-run --quiet --collect --unit=%s -p Type=notify -p Delegate=yes -p KillSignal=KILL "+
+		"fakestepd -job %s %s", unit, id, flags)
 	return unit
 }
 
@@ -36,7 +37,8 @@ func TestNewerSlurmDialects(t *testing.T) {
 			wantText(t, alice.cgroup(), c.cgroup)
 			alice.opens(nodes(1))
 			wantEqual(t, "user namespace", alice.run("readlink /proc/self/ns/user"), alice.run("cat /tmp/of-the-job"))
-			wantEqual(t, "the first process of its PID namespace", alice.run("cat /proc/1/comm; test -d /proc/$$"), "sleep")
+			wantEqual(t, "the first process of its PID namespace",
+				alice.run("cat /proc/1/comm; test -d /proc/$$"), "sleep")
 		})
 	}
 }

@@ -75,9 +75,11 @@ func TestFrozenDaemonIsGivenUpOnAndLeavesTheLoginAlone(t *testing.T) {
 	thaw := freeze(t, mainPID(t, "sessiond"))
 	alice := login(t, "alice")
 	wantText(t, alice.screen("true"), "sessiond did not answer in time")
-	wantText(t, root(t).await("%s -o cat | grep alice", journal), "alice (sshd): confined: sessiond did not answer in time")
+	wantText(t, root(t).await("%s -o cat | grep alice", journal),
+		"alice (sshd): confined: sessiond did not answer in time")
 
-	spent := root(t).await(`journalctl -o cat -n1 -g 'pam_sessiond.*decided in' | sed -E 's/.*decided in ([^:]*):.*/\1/'`)
+	spent := root(t).await(`journalctl -o cat -n1 -g 'pam_sessiond.*decided in' | ` +
+		`sed -E 's/.*decided in ([^:]*):.*/\1/'`)
 	if d, err := time.ParseDuration(spent); err != nil || d > timeout {
 		t.Errorf("the module took %s, past its timeout of %s", spent, timeout)
 	}
@@ -151,7 +153,8 @@ func TestLoginThatCannotBeProvenIsRefused(t *testing.T) {
 
 func TestOnlyRootPlacesLoginsAndReloads(t *testing.T) {
 	inLab(t)
-	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1.%s"
+	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 " +
+		"/io/gpusessiond/Manager1 io.gpusessiond.Manager1.%s"
 	alice := login(t, "alice")
 	refusedBy := func(phrase string) {
 		t.Helper()
@@ -173,14 +176,17 @@ func TestOneUsersCallsAreLimited(t *testing.T) {
 	inLab(t)
 	alice := login(t, "alice")
 	freeze(t, submit(t, "alice", "").stepdPID(t)) // keeps each call under way
-	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1.ListJobs"
+	const call = "dbus-send --system --print-reply --dest=io.gpusessiond.Manager1 " +
+		"/io/gpusessiond/Manager1 io.gpusessiond.Manager1.ListJobs"
 	wantText(t, alice.run("for i in $(seq 20); do %s 2>&1 & done; wait", call), "8 requests to sessiond under way")
 }
 
 func TestCommandRidesOutItsUsersFlood(t *testing.T) {
 	inLab(t)
 	alice := login(t, "alice")
-	wantText(t, alice.run(`for _ in $(seq 2000); do busctl call io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetPolicy 2>&1 >/dev/null || break; done
+	wantText(t, alice.run(`for _ in $(seq 2000); do
+		busctl call io.gpusessiond.Manager1 /io/gpusessiond/Manager1 io.gpusessiond.Manager1 GetPolicy `+
+		`2>&1 >/dev/null || break; done
 		sessiond policy show`), "more than 4 requests a second", "enforce = true")
 	login(t, "alice").isConfined()
 }

@@ -9,11 +9,13 @@ import (
 
 func TestEndOfABookingAndTheHandOver(t *testing.T) {
 	inGuest(t)
-	takeBookings(t, quickStrays+`notify_command = ['/bin/sh', '-c', 'cat >>"$0"', '/run/notices']`+"\nbooking.warn_before = ['4s']")
+	takeBookings(t, quickStrays+`notify_command = ['/bin/sh', '-c', 'cat >>"$0"', '/run/notices']`+
+		"\nbooking.warn_before = ['4s']")
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alices, bobs := alice.terminal(), bob.terminal()
 	persistenced := holdAsService(t, "persistenced", "", "hold "+node(0))
-	pids := strings.Fields(alice.run(`sessiond book --gpu-ids 0,1 --for 8s >/dev/null; echo $(hold -b %s) $(hold -b -i -m %[1]s) $(hold -b %s) $(hold -b)`, node(0), node(1)))
+	pids := strings.Fields(alice.run(`sessiond book --gpu-ids 0,1 --for 8s >/dev/null; `+
+		`echo $(hold -b %s) $(hold -b -i -m %[1]s) $(hold -b %s) $(hold -b)`, node(0), node(1)))
 	polite, stubborn, elsewhere, editor := pids[0], pids[1], pids[2], pids[3]
 
 	alices.prints("Booking 1 ends in", "sessiond extend 1", "Booking 1 has ended", "nobody needs the GPU yet")
@@ -27,9 +29,13 @@ func TestEndOfABookingAndTheHandOver(t *testing.T) {
 		node(0)+" EPERM")
 	bobs.prints("You have GPU 0 until")
 	bob.opens(gpuNodes(0))
-	wantEqual(t, "left when bob got it", root(t).run("ps -o pid=,state= -p %s,%s | grep -v Z; true", polite, stubborn), "")
-	wantAlive(t, map[string]string{"on a GPU that nobody needs": elsewhere, "no holder": editor, "service": persistenced})
-	wantText(t, alice.run("sessiond why %s | xargs -0 | tr -s ' \n' ' '", stubborn), "was sent SIGTERM", "was sent SIGKILL", "bob's booking 3 needs it")
+	wantEqual(t, "left when bob got it",
+		root(t).run("ps -o pid=,state= -p %s,%s | grep -v Z; true", polite, stubborn), "")
+	wantAlive(t, map[string]string{
+		"on a GPU that nobody needs": elsewhere, "no holder": editor, "service": persistenced,
+	})
+	wantText(t, alice.run("sessiond why %s | xargs -0 | tr -s ' \n' ' '", stubborn),
+		"was sent SIGTERM", "was sent SIGKILL", "bob's booking 3 needs it")
 	if told := alice.run("sessiond why %s", polite); strings.Contains(told, "SIGKILL") {
 		t.Errorf("a process that had ended was killed:\n%s", told)
 	}
@@ -50,7 +56,8 @@ func TestReleasingAPartEndsNoWorkOnTheRest(t *testing.T) {
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alice.run("sessiond book --gpu-ids 1-3")
 	both, only := alice.hold("", 1, 2), alice.hold("", 3)
-	wantText(t, alice.run("sessiond release --gpu-ids 2,3"), "Released GPUs 2,3", "has GPU 1 until", "it also has GPU 1 open")
+	wantText(t, alice.run("sessiond release --gpu-ids 2,3"),
+		"Released GPUs 2,3", "has GPU 1 until", "it also has GPU 1 open")
 	alice.opens(gpuNodes(1))
 	wantEqual(t, "bob's booking", bob.book("--gpu-ids 2").State, api.Pending)
 	awaitEnded(t, only)
@@ -77,7 +84,8 @@ func TestIdleBookingIsGivenBack(t *testing.T) {
 
 // cpuQuota is a command that prints the kernel's limit on a user, in percent of a CPU.
 func cpuQuota(uid string) string {
-	return `cd /sys/fs/cgroup; { cat user.slice/user-` + uid + `.slice/cpu.max || cat cpu/user.slice/user-` + uid + `.slice/cpu.cfs_quota_us; } 2>/dev/null |
+	return `cd /sys/fs/cgroup; { cat user.slice/user-` + uid + `.slice/cpu.max ||
+		cat cpu/user.slice/user-` + uid + `.slice/cpu.cfs_quota_us; } 2>/dev/null |
 		awk '$1 > 0 && $1 != "max" { print $1 / 1000; found = 1 } END { if (!found) print "none" }'`
 }
 
@@ -91,19 +99,23 @@ func TestExclusiveBookingHoldsOthersBackAndLiftsHoweverItEnds(t *testing.T) {
 	root(t).run("systemctl set-property --runtime user-1001.slice CPUQuota=150%%") // the admin's own
 	quotas := func(want string) {
 		t.Helper()
-		root(t).await(`got=$( (%s); (%s); (%s); (%s) ); echo $got; test "$(echo $got)" = %q`, cpuQuota("1000"), cpuQuota("1001"), cpuQuota("1002"), cpuQuota("1003"), want)
+		root(t).await(`got=$( (%s); (%s); (%s); (%s) ); echo $got; test "$(echo $got)" = %q`,
+			cpuQuota("1000"), cpuQuota("1001"), cpuQuota("1002"), cpuQuota("1003"), want)
 	}
 	bobs := bob.terminal()
 
-	wantText(t, alice.run("sessiond book --exclusive"), "alice has the whole machine until", "root", "exempt users (logged in now: admin)", "containers")
+	wantText(t, alice.run("sessiond book --exclusive"),
+		"alice has the whole machine until", "root", "exempt users (logged in now: admin)", "containers")
 	alice.opens(allNodes)
 	bobs.prints("alice has the whole machine until")
 	quotas("none 120 none none")
 	carol := login(t, "carol")
 	wantText(t, carol.screen("true"), "alice has the whole machine until")
 	quotas("none 60 60 none")
-	throttled := `grep -h nr_throttled /sys/fs/cgroup/{,cpu/}user.slice/user-1001.slice/cpu.stat 2>/dev/null | cut -d' ' -f2`
-	bob.run(`before=$(%s); timeout 50 sh -c 'while :; do :; done' & until [ "$(%[1]s)" -gt $((before + 3)) ]; do sleep 0.1; done; kill $!`, throttled)
+	throttled := `grep -h nr_throttled /sys/fs/cgroup/{,cpu/}user.slice/user-1001.slice/cpu.stat 2>/dev/null | ` +
+		`cut -d' ' -f2`
+	bob.run(`before=$(%s); timeout 50 sh -c 'while :; do :; done' & `+
+		`until [ "$(%[1]s)" -gt $((before + 3)) ]; do sleep 0.1; done; kill $!`, throttled)
 
 	changePolicy(t, "mode = 'booking'\n"+policy+"booking.exclusive_blocks_logins = true")
 	login(t, "bob").isRefused("alice has the whole machine until")

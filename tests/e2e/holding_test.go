@@ -21,7 +21,8 @@ const quickStrays = "strays.interval = '1s'\nstrays.grace = '2s'\n"
 func takeBookings(t *testing.T, policy string) {
 	t.Helper()
 	keepPolicy(t)
-	undo(t, `pkill -KILL -f '^hold |^sessiond (book|run)'; systemctl stop sessiond; rm -f /var/lib/sessiond/{bookings.json,history.jsonl,kills.json}; systemctl start sessiond`)
+	undo(t, `pkill -KILL -f '^hold |^sessiond (book|run)'; systemctl stop sessiond; `+
+		`rm -f /var/lib/sessiond/{bookings.json,history.jsonl,kills.json}; systemctl start sessiond`)
 	changePolicy(t, "mode = 'booking'\n"+policy)
 }
 
@@ -55,7 +56,8 @@ func (s shell) hold(flags string, indexes ...int) string {
 func holdAsService(t *testing.T, unit, properties, command string) string {
 	t.Helper()
 	undo(t, "systemctl kill -s KILL %s 2>/dev/null; systemctl stop %[1]s 2>/dev/null; rm -f /run/%[1]s.pid", unit)
-	root(t).run("systemd-run --quiet --collect --unit=%s -p StandardOutput=truncate:/run/%[1]s.pid %s %s", unit, properties, command)
+	root(t).run("systemd-run --quiet --collect --unit=%s -p StandardOutput=truncate:/run/%[1]s.pid %s %s",
+		unit, properties, command)
 	return root(t).await("grep . /run/%s.pid", unit)
 }
 
@@ -150,7 +152,8 @@ func awaitHolder(t *testing.T, pid string, wanted func(api.Holder) bool) {
 	eventually(t, func() error {
 		s := status(t)
 		for _, gpu := range s.GPUs {
-			if slices.ContainsFunc(gpu.Holders, func(h api.Holder) bool { return fmt.Sprint(h.PID) == pid && wanted(h) }) {
+			matches := func(h api.Holder) bool { return fmt.Sprint(h.PID) == pid && wanted(h) }
+			if slices.ContainsFunc(gpu.Holders, matches) {
 				return nil
 			}
 		}

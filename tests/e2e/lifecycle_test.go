@@ -31,7 +31,8 @@ func TestRequeuedJobEndsItsLoginsAndIsJoinedAgain(t *testing.T) {
 	root(t).await("squeue -h -j %s -o %%T | grep PENDING", j.id)
 	login(t, "alice").isConfined()
 
-	// slurmd takes 2 s to forget a job, and until then starts it again without an extern step. Slurm itself would wait 2 minutes.
+	// slurmd takes 2 s to forget a job, and until then starts it again without an extern step.
+	// Slurm itself would wait 2 minutes.
 	root(t).await("test $(date +%%s) -gt $((%s + 2))", root(t).run("date +%%s"))
 	root(t).run("scontrol update job=%s starttime=now && scontrol release %[1]s", j.id)
 	j = awaitJob(t, j.id)
@@ -109,7 +110,8 @@ func TestLoginsRacingAJobsLifeEndWithItOrAreConfined(t *testing.T) {
 	outside := login(t, "alice")
 	seen := map[bool]int{}
 	for range rounds {
-		id := outside.run("sbatch --parsable -o /dev/null --gres=gpu:1 --wrap 'until [ -e end-$SLURM_JOB_ID ]; do sleep 0.2; done'")
+		id := outside.run("sbatch --parsable -o /dev/null --gres=gpu:1 " +
+			"--wrap 'until [ -e end-$SLURM_JOB_ID ]; do sleep 0.2; done'")
 		t.Cleanup(func() { cancel(t, id) })
 		for joined, ended := false, false; !ended; {
 			ended = joined && root(t).run("squeue -h -j %s", id) == ""

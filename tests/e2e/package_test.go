@@ -77,14 +77,18 @@ func TestFromPackageToPurgeWithALoginHeldOpen(t *testing.T) {
 	onHost(t, "lintian --fail-on error "+dist+"/*1.1*.deb")
 	wantText(t, root(t).run("dpkg-deb -f /home/admin/upgrade.deb"), "Maintainer: "+maintainer,
 		"Description: limit each login")
-	const everything = "find /etc /usr/bin /usr/share/man /usr/lib/systemd/system /var/lib/sessiond -path /etc/ld.so.cache -prune -o -print 2>/dev/null | sort | md5sum; cat /etc/pam.d/* | md5sum"
-	root(t).run("systemctl stop slurmd slurmctld; rm -r /etc/slurm; echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
+	const everything = "find /etc /usr/bin /usr/share/man /usr/lib/systemd/system /var/lib/sessiond " +
+		"-path /etc/ld.so.cache -prune -o -print 2>/dev/null | sort | md5sum; " +
+		"cat /etc/pam.d/* | md5sum"
+	root(t).run("systemctl stop slurmd slurmctld; rm -r /etc/slurm; " +
+		"echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
 	clean := root(t).run(everything)
 	alice, admin := login(t, "alice"), login(t, "admin")
 	training := alice.hold("")
 
 	// The README's own commands, on a terminal. The guest has no network, which apt would want.
-	steps := strings.NewReplacer("make deb", "true", "apt install", "dpkg -i").Replace(example(t, "README.md", "Install it", "sh"))
+	steps := strings.NewReplacer("make deb", "true", "apt install", "dpkg -i").
+		Replace(example(t, "README.md", "Install it", "sh"))
 	install := admin.start(true, "set -e\n%s", steps)
 	install.prints("Make your account, admin, exempt?")
 	install.types("n\n")

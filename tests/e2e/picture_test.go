@@ -17,7 +17,8 @@ func TestPictureShowsWhatStatusPrints(t *testing.T) {
 	takeBookings(t, "")
 	root(t).run(`install /dev/stdin /usr/local/bin/nvidia-smi <<-'END'
 		#!/bin/sh
-		printf '00000000:00:%%s.0, %%s\n' 10 '63078, 81920, 97' 11 '18637, 81920, 64' 12 '2150, 81920, 0' 13 '0, 81920, 0'
+		printf '00000000:00:%%s.0, %%s\n' 10 '63078, 81920, 97' 11 '18637, 81920, 64' ` +
+		`12 '2150, 81920, 0' 13 '0, 81920, 0'
 		END`)
 	alice, bob := login(t, "alice"), login(t, "bob")
 	alice.run("sessiond book --gpu-ids 0 --for 5h && hold -b -n python %s", node(0))
@@ -38,7 +39,8 @@ func TestPictureShowsWhatStatusPrints(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, "the picture (REDRAW=1 makes it again)", steadyPicture(string(picture)), steadyPicture(drawTerminal(screen)))
+	wantEqual(t, "the picture (REDRAW=1 makes it again)",
+		steadyPicture(string(picture)), steadyPicture(drawTerminal(screen)))
 }
 
 // steadyPicture has the colour and the text of each line.

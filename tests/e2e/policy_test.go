@@ -51,7 +51,8 @@ func TestBadPolicyIsRefusedAndTheOldOneStays(t *testing.T) {
 	setPolicy(t, "exempt.users = ['admin']")
 	admin := login(t, "admin")
 	writeFile(t, policyFile, "[exempt]\n\nuser = ['alice']\n")
-	root(t).fails(1, "sessiond policy reload", policyFile+`:3: unknown key "exempt.user"; did you mean "users"`, "The policy in force is unchanged")
+	root(t).fails(1, "sessiond policy reload",
+		policyFile+`:3: unknown key "exempt.user"; did you mean "users"`, "The policy in force is unchanged")
 	root(t).fails(1, "systemctl reload sessiond")
 	root(t).fails(1, "sessiond status", policyFile+":3:")
 	admin.opens(allNodes)

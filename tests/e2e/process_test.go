@@ -9,7 +9,8 @@ import (
 
 // processState prints all that a process inherits and that Go's runtime would change.
 // It runs programs directly, since a shell changes its own signals.
-const processState = `cat /proc/self/limits; grep -E '^(Sig(Blk|Ign)|Umask|Cpus_allowed:|NoNewPrivs)' /proc/self/status; ls /proc/self/fd`
+const processState = `cat /proc/self/limits; ` +
+	`grep -E '^(Sig(Blk|Ign)|Umask|Cpus_allowed:|NoNewPrivs)' /proc/self/status; ls /proc/self/fd`
 
 func TestModuleLeavesNoTraceInTheLogin(t *testing.T) {
 	inLab(t)
@@ -65,7 +66,8 @@ func TestModuleLeavesNoTraceInItsHost(t *testing.T) {
 	inLab(t)
 	ways := map[string]func(command string){
 		"cron": func(command string) {
-			root(t).run("echo '@reboot %s' | crontab -u carol - && rm -f /run/crond.reboot && systemctl restart cron", command)
+			root(t).run("echo '@reboot %s' | crontab -u carol - && rm -f /run/crond.reboot && systemctl restart cron",
+				command)
 		},
 		"at": func(command string) {
 			root(t).run("cd /; echo %s | setpriv --reuid=carol --regid=carol --init-groups at now", command)
@@ -99,7 +101,8 @@ func TestModuleLeavesNoTraceInItsHost(t *testing.T) {
 func TestUsersLimitsBindTheLoginAndNotTheModule(t *testing.T) {
 	inGuest(t)
 	const limits = "ulimit -Hd; ulimit -Hv; ulimit -Hs; ulimit -Hn; ulimit -Hu"
-	root(t).run(`printf 'bob - %%s %%s\n' data 30000 as 1000000 stack 256 nofile 32 nproc 20 >>/etc/security/limits.conf`)
+	root(t).run(`printf 'bob - %%s %%s\n' data 30000 as 1000000 stack 256 nofile 32 nproc 20 ` +
+		`>>/etc/security/limits.conf`)
 	for _, auth := range allAuths {
 		bob := loginBy(t, "bob", auth)
 		bob.isConfined()
@@ -115,7 +118,8 @@ func TestUsersLimitsBindTheLoginAndNotTheModule(t *testing.T) {
 	root(t).await("! ls -d /sys/fs/cgroup/user.slice/user-$(id -u bob).slice/*.scope")
 	root(t).await("! loginctl --no-legend | grep -w alice")
 	root(t).run(`for user in alice bob; do slice=user-$(id -u $user).slice
-		systemctl set-property --runtime $slice TasksMax=$(($(systemctl show --value -p TasksCurrent $slice) + 3)); done`)
+		systemctl set-property --runtime $slice TasksMax=$(($(systemctl show --value -p TasksCurrent $slice) + 3))
+		done`)
 	wantOpened(t, login(t, "bob").run("exec try-open"), noNodes)
 	login(t, "alice").isIn(j)
 }
@@ -133,7 +137,9 @@ func TestModuleThatFailsRefusesAllButTheExempt(t *testing.T) {
 	setModuleOptions(t, "timeout=3s")
 	submit(t, "alice", "--gres=gpu:1")
 	thaw := freeze(t, mainPID(t, "sessiond"))
-	for signal, reason := range map[string]string{"KILL": "crashed", "ABRT": "crashed", "STOP": "did not finish in time"} {
+	for signal, reason := range map[string]string{
+		"KILL": "crashed", "ABRT": "crashed", "STOP": "did not finish in time",
+	} {
 		signalChild(t, signal)
 		login(t, "alice").isRefused("the process that checks this login " + reason)
 		for _, user := range []string{"admin", "dana"} {
@@ -146,7 +152,8 @@ func TestModuleThatFailsRefusesAllButTheExempt(t *testing.T) {
 	thaw()
 
 	// Without that capability the user's hard limit binds the child too, and Go cannot start.
-	writeFile(t, "/etc/systemd/system/ssh.service.d/limits.conf", "[Service]\nCapabilityBoundingSet=~CAP_SYS_RESOURCE\n")
+	writeFile(t, "/etc/systemd/system/ssh.service.d/limits.conf",
+		"[Service]\nCapabilityBoundingSet=~CAP_SYS_RESOURCE\n")
 	root(t).run(`echo '* - as 300000' >>/etc/security/limits.conf; systemctl daemon-reload; systemctl restart ssh`)
 	login(t, "alice").isRefused("crashed")
 	root(t).await("journalctl -o cat | grep 'limits.conf.*CAP_SYS_RESOURCE'")

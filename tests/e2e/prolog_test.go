@@ -10,7 +10,8 @@ const taskProlog = "/usr/local/libexec/sessiond/task-prolog"
 func wantVisible(t *testing.T, want map[string]string) {
 	t.Helper()
 	writeFile(t, "/var/tmp/visible", "#!/bin/sh\necho ${CUDA_VISIBLE_DEVICES-unset}\n")
-	writeFile(t, "/var/tmp/batch", `sbatch -Q -o batch.out "$@" && while [ -n "$(squeue -h)" ]; do sleep 0.2; done; cat batch.out`)
+	writeFile(t, "/var/tmp/batch",
+		`sbatch -Q -o batch.out "$@" && while [ -n "$(squeue -h)" ]; do sleep 0.2; done; cat batch.out`)
 	alice := login(t, "alice")
 	for command, value := range want {
 		wantEqual(t, command, alice.run("%s", command), value)

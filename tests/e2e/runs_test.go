@@ -122,7 +122,8 @@ func TestGuestsOpenABookingsGPUsUntilItIsUnshared(t *testing.T) {
 	alice.run("sessiond share carol && sessiond unshare bob")
 	bob.opens(noNodes)
 	carol.opens(gpuNodes(0, 1))
-	wantText(t, login(t, "carol").screen("sessiond why"), "this login has GPUs 0,1", "you have booking 1 (shared by alice)")
+	wantText(t, login(t, "carol").screen("sessiond why"),
+		"this login has GPUs 0,1", "you have booking 1 (shared by alice)")
 	wantOpened(t, carol.run("sessiond run --gpu-ids 1 try-open"), gpuNodes(1))
 	t.Run("without the daemon", func(t *testing.T) {
 		setModuleOptions(t, "timeout=2s")

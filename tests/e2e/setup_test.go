@@ -11,8 +11,10 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 	before := login(t, "bob")
 	root(t).run("systemctl stop sessiond; sessiond disable")
 	before.opens(allNodes)
-	root(t).run("! grep -r sessiond /etc/pam.d && ! find /etc/systemd /run/systemd/system.control | grep -E 'sessiond|DeviceAllow'")
-	wantEqual(t, "what dpkg finds changed", root(t).run("dpkg --verify openssh-server cron at login | grep pam.d; true"), "")
+	root(t).run("! grep -r sessiond /etc/pam.d && " +
+		"! find /etc/systemd /run/systemd/system.control | grep -E 'sessiond|DeviceAllow'")
+	wantEqual(t, "what dpkg finds changed",
+		root(t).run("dpkg --verify openssh-server cron at login | grep pam.d; true"), "")
 
 	// Installing changes nothing.
 	disabled := root(t).run(etcDigest)
@@ -37,7 +39,9 @@ func TestEnableAndDisableReachOpenLogins(t *testing.T) {
 	root(t).run("sessiond enable")
 	wantEqual(t, "/etc after a second enable", root(t).run(etcDigest), enabled)
 
-	slow, err := machine(t).SlowLogin(t.Context(), "bob", func() { root(t).run("sessiond disable && sessiond disable") })
+	slow, err := machine(t).SlowLogin(t.Context(), "bob", func() {
+		root(t).run("sessiond disable && sessiond disable")
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,11 +62,16 @@ func TestEnableThatFailsChangesNothing(t *testing.T) {
 		{moduleFile, "echo damaged >", "a trial login as nobody was refused"},
 		{"/etc/pam.d/common-session", "echo session sufficient pam_permit.so >>", "session required pam_sessiond.so"},
 		{policyFile, "echo nonsense >", policyFile + ":1:"},
-		{"/usr/local/lib/systemd/system/sessiond.service", "sed -i 's|^ExecStart=.*|ExecStart=/bin/false|'", "journalctl -u sessiond.service"},
+		{
+			"/usr/local/lib/systemd/system/sessiond.service",
+			"sed -i 's|^ExecStart=.*|ExecStart=/bin/false|'",
+			"journalctl -u sessiond.service",
+		},
 	} {
 		t.Run(c.damage, func(t *testing.T) {
 			keep(t, c.file)
-			root(t).run("cp -p %s %[1]s.new && mv %[1]s.new %[1]s && %s %[1]s", c.file, c.damage) // sshd has the old module mapped
+			// sshd has the old module mapped.
+			root(t).run("cp -p %s %[1]s.new && mv %[1]s.new %[1]s && %s %[1]s", c.file, c.damage)
 			before := root(t).run(etcDigest)
 			root(t).fails(1, "sessiond enable", c.told)
 			wantEqual(t, "/etc", root(t).run(etcDigest), before)
@@ -76,7 +85,8 @@ func TestRebootLeavesNoGap(t *testing.T) {
 	inLab(t)
 	setPolicy(t, "exempt.users = ['admin']")
 	writeFile(t, "/etc/systemd/user/at-boot.service", "[Service]\nType=oneshot\n"+
-		"ExecStart=/bin/sh -c 'until [ -e /dev/nvidia-uvm ]; do sleep 0.2; done; try-open >%t/new; mv %t/new %t/at-boot'\n"+
+		"ExecStart=/bin/sh -c 'until [ -e /dev/nvidia-uvm ]; do sleep 0.2; done; "+
+		"try-open >%t/new; mv %t/new %t/at-boot'\n"+
 		"[Install]\nWantedBy=default.target\n")
 	root(t).run("systemctl --global enable at-boot && loginctl enable-linger carol admin")
 	if err := machine(t).Reboot(t.Context()); err != nil {

@@ -157,7 +157,8 @@ func undo(t *testing.T, format string, args ...any) {
 
 func eventually(t *testing.T, try func() error) {
 	t.Helper()
-	if err := lab.Poll(context.Background(), patience, try); err != nil { // also in clean-ups, after t.Context has ended
+	// This also runs in clean-ups, after t.Context has ended.
+	if err := lab.Poll(context.Background(), patience, try); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -199,7 +200,8 @@ func parseOpened(tryOpenOutput string) (opened []string, err error) {
 	for line := range strings.Lines(tryOpenOutput) {
 		path, result, _ := strings.Cut(strings.TrimSpace(line), " ")
 		switch {
-		case !strings.HasPrefix(path, "/dev/") || path == "/dev/nvidia-uvm-tools": // that is there once the daemon has made it
+		// nvidia-uvm-tools is there once the daemon has made it.
+		case !strings.HasPrefix(path, "/dev/") || path == "/dev/nvidia-uvm-tools":
 			continue
 		case result == "open":
 			opened = append(opened, path)

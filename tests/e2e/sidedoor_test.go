@@ -27,7 +27,8 @@ func runByCron(t *testing.T, user, command string) string {
 	t.Helper()
 	wrapped, output := reporting(t, "PATH=/usr/local/bin:$PATH; "+command)
 	// cron runs @reboot entries when it starts without this file.
-	root(t).run("echo '@reboot %s' | crontab -u %s - && rm -f /run/crond.reboot && systemctl restart cron", wrapped, user)
+	root(t).run("echo '@reboot %s' | crontab -u %s - && rm -f /run/crond.reboot && systemctl restart cron",
+		wrapped, user)
 	return output()
 }
 
@@ -35,7 +36,9 @@ func TestCronAndAtOpenNoGPUEvenWithAJob(t *testing.T) {
 	inLab(t)
 	setPolicy(t, "login.without_job = 'deny'") // which is for SSH alone
 	submit(t, "alice", "--gres=gpu:1")
-	for _, out := range []string{runByCron(t, "alice", whereAmI), runByAt(t, "alice", whereAmI), runByAt(t, "bob", whereAmI)} {
+	for _, out := range []string{
+		runByCron(t, "alice", whereAmI), runByAt(t, "alice", whereAmI), runByAt(t, "bob", whereAmI),
+	} {
 		wantText(t, out, ":/user.slice/user-100", "job=.")
 		wantOpened(t, out, noNodes)
 	}
@@ -47,7 +50,8 @@ func TestConsoleLoginOpensNoGPU(t *testing.T) {
 		wrapped, output := reporting(t, "tty; try-open")
 		undo(t, "systemctl stop console-test 2>/dev/null; rm /home/carol/.bash_profile")
 		writeFile(t, "/home/carol/.bash_profile", "exec "+wrapped+"\n")
-		root(t).run("systemd-run --quiet --collect --unit=console-test -p TTYPath=/dev/tty7 -p StandardInput=tty agetty --autologin carol tty7 linux")
+		root(t).run("systemd-run --quiet --collect --unit=console-test -p TTYPath=/dev/tty7 -p StandardInput=tty " +
+			"agetty --autologin carol tty7 linux")
 		tty, opened, _ := strings.Cut(output(), "\n")
 		wantEqual(t, "terminal", tty, "/dev/tty7")
 		wantOpened(t, opened, noNodes)
@@ -68,8 +72,10 @@ func TestRootlessContainerOpensNoGPU(t *testing.T) {
 func TestServiceInConfineUnitsOpensNoGPU(t *testing.T) {
 	inLab(t)
 	writeFile(t, "/etc/systemd/system/notebooks.service",
-		"[Service]\nUser=alice\nExecStart=/bin/sh -c 'while read -r _ </run/notebooks.in; do try-open >/run/notebooks.out; done'\n")
-	root(t).run("mkfifo -m 666 /run/notebooks.in /run/notebooks.out; systemctl daemon-reload; systemctl start notebooks")
+		"[Service]\nUser=alice\n"+
+			"ExecStart=/bin/sh -c 'while read -r _ </run/notebooks.in; do try-open >/run/notebooks.out; done'\n")
+	root(t).run("mkfifo -m 666 /run/notebooks.in /run/notebooks.out; " +
+		"systemctl daemon-reload; systemctl start notebooks")
 	opens := func(want []string) {
 		t.Helper()
 		wantOpened(t, root(t).run("echo >/run/notebooks.in; cat /run/notebooks.out"), want)
@@ -83,19 +89,22 @@ func TestServiceInConfineUnitsOpensNoGPU(t *testing.T) {
 	opens(nodes(2))
 
 	// As after a reboot, before the daemon is up.
-	root(t).run("systemctl stop sessiond notebooks; rm -r /run/systemd/system.control/notebooks.service.d; systemctl daemon-reload; systemctl start notebooks")
+	root(t).run("systemctl stop sessiond notebooks; rm -r /run/systemd/system.control/notebooks.service.d; " +
+		"systemctl daemon-reload; systemctl start notebooks")
 	opens(noNodes)
 	root(t).run("systemctl start sessiond")
 
 	changePolicy(t, "")
 	opens(allNodes)
-	root(t).run("! ls -d /etc/systemd/system/notebooks.service.d /etc/systemd/system/absent.service.d 2>/dev/null | grep .")
+	root(t).run("! ls -d /etc/systemd/system/notebooks.service.d /etc/systemd/system/absent.service.d " +
+		"2>/dev/null | grep .")
 }
 
 func TestDRMNodesFollowTheirGPU(t *testing.T) {
 	inGuest(t)
 	drm := func(bus string) []string {
-		return strings.Fields(root(t).await("readlink -e /dev/dri/by-path/pci-0000:00:%s.0-card /dev/dri/by-path/pci-0000:00:%[1]s.0-render", bus))
+		return strings.Fields(root(t).await("readlink -e /dev/dri/by-path/pci-0000:00:%s.0-card "+
+			"/dev/dri/by-path/pci-0000:00:%[1]s.0-render", bus))
 	}
 	first, other := drm("10"), drm("18")
 	drm("11")
@@ -145,7 +154,8 @@ func TestDriversLoadedAfterTheLogin(t *testing.T) {
 
 	// uio takes the dynamic major that nvidia-uvm had. No hardware is behind these nodes,
 	// so any answer but EPERM is their driver's.
-	root(t).run(`modprobe -a usbserial ib_uverbs uio && mknod -m 666 /dev/ttyUSB9 c 188 9 && mknod -m 666 /dev/uverbs9 c 231 201 &&
+	root(t).run(`modprobe -a usbserial ib_uverbs uio && mknod -m 666 /dev/ttyUSB9 c 188 9 &&
+		mknod -m 666 /dev/uverbs9 c 231 201 &&
 		mknod -m 666 /dev/uio9 c $(sed -n 's/ uio$//p' /proc/devices) 9`)
 	alice.await("! try-open /dev/ttyUSB9 /dev/uverbs9 /dev/uio9 | grep EPERM")
 

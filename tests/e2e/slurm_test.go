@@ -17,12 +17,14 @@ type job struct {
 }
 
 // jobScript reports what it can open, and stays.
-const jobScript = `try-open >/var/tmp/job-$SLURM_JOB_ID.new; mv /var/tmp/job-$SLURM_JOB_ID.new /var/tmp/job-$SLURM_JOB_ID; exec sleep 1h`
+const jobScript = `try-open >/var/tmp/job-$SLURM_JOB_ID.new; ` +
+	`mv /var/tmp/job-$SLURM_JOB_ID.new /var/tmp/job-$SLURM_JOB_ID; exec sleep 1h`
 
 // sbatch submits a job that is cancelled when the test ends, and does not wait for it.
 func sbatch(t *testing.T, user, flags string) string {
 	t.Helper()
-	id := root(t).run(`cd /; setpriv --reuid=%s --regid=%[1]s --init-groups sbatch --parsable -o /dev/null --wrap '%s' %s`, user, jobScript, flags)
+	id := root(t).run(`cd /; setpriv --reuid=%s --regid=%[1]s --init-groups `+
+		`sbatch --parsable -o /dev/null --wrap '%s' %s`, user, jobScript, flags)
 	afterSubtest(t, func() { cancel(t, id) })
 	return id
 }

@@ -202,7 +202,8 @@ func TestKernelThatHidesTheJobsFilter(t *testing.T) {
 	j := submit(t, "alice", "--gres=gpu:1")
 	login(t, "alice").isIn(j)
 
-	root(t).run("systemctl stop sessiond; rm /run/sessiond/gres.json; touch /etc/slurm/gres.conf; systemctl start sessiond")
+	root(t).run("systemctl stop sessiond; rm /run/sessiond/gres.json; touch /etc/slurm/gres.conf; " +
+		"systemctl start sessiond")
 	wantKeptOut(t, j, "has changed since slurmd started")
 }
 

@@ -110,7 +110,8 @@ func TestAccountsFromSSSDAndItsServerGoingAway(t *testing.T) {
 
 	t.Log("Both are back, and erin has left the group.")
 	thaw()
-	root(t).run(`printf 'dn: cn=gpu admins,dc=lab\nchangetype: modify\ndelete: memberUid\n' | %s && systemctl start sssd`, ldapModify)
+	root(t).run(`printf 'dn: cn=gpu admins,dc=lab\nchangetype: modify\ndelete: memberUid\n' | `+
+		`%s && systemctl start sssd`, ldapModify)
 	root(t).await("id erin | grep -v admins")
 	login(t, "erin").isConfined()
 	erin.comesToOpen(noNodes)
@@ -119,7 +120,9 @@ func TestAccountsFromSSSDAndItsServerGoingAway(t *testing.T) {
 
 func TestTakeoverLeavesSSSDToSayWhoGetsIn(t *testing.T) {
 	prepareSite(t)
-	siteStack{account: "account sufficient pam_succeed_if.so quiet user ingroup [gpu admins]\n" + adoptRequired}.install(t)
+	siteStack{
+		account: "account sufficient pam_succeed_if.so quiet user ingroup [gpu admins]\n" + adoptRequired,
+	}.install(t)
 	startDirectory(t)
 	whoGetsIn := func() string {
 		return fmt.Sprint(slices.Sorted(maps.Keys(admitted(t, "bob", "erin", "frank", "grace"))))

@@ -29,7 +29,9 @@ var siteStacks = []siteStack{
 	{name: "alone", account: "-" + adoptRequired},
 	{name: "pam_access before", account: byAccess + "-account required pam_slurm_adopt.so" + strictly, jobless: "dana"},
 	{
-		name: "pam_access after", account: adoptSufficient + strictly + "account required pam_access.so\n", jobless: "dana",
+		name:    "pam_access after",
+		account: adoptSufficient + strictly + "account required pam_access.so\n",
+		jobless: "dana",
 	},
 	{
 		name: "pam_access by origin", account: byAccess + adoptRequired, jobless: "bob",
@@ -43,11 +45,14 @@ var siteStacks = []siteStack{
 	},
 	{name: "local users", account: "account sufficient pam_localuser.so\n" + adoptRequired, jobless: "bob monitor"},
 	{
-		name: "system users", account: "account sufficient pam_usertype.so issystem\n" + adoptRequired, jobless: "monitor",
+		name:    "system users",
+		account: "account sufficient pam_usertype.so issystem\n" + adoptRequired,
+		jobless: "monitor",
 	},
 	{
 		name:    "adoption only",
-		account: adoptSufficient + " action_no_jobs=ignore\naccount required pam_permit.so\n", jobless: "bob dana monitor",
+		account: adoptSufficient + " action_no_jobs=ignore\naccount required pam_permit.so\n",
+		jobless: "bob dana monitor",
 	},
 	{
 		name: "a jump, and a continued line", jobless: "dana",
@@ -56,23 +61,27 @@ var siteStacks = []siteStack{
 	},
 	{
 		name: "the site's own script", jobless: "bob",
-		account: "account [success=done ignore=ignore default=die] pam_slurm_adopt.so action_no_jobs=ignore" + strictly +
-			"account requisite pam_exec.so quiet /usr/local/sbin/may-enter\n",
+		account: "account [success=done ignore=ignore default=die] pam_slurm_adopt.so action_no_jobs=ignore" +
+			strictly + "account requisite pam_exec.so quiet /usr/local/sbin/may-enter\n",
 		more: `printf '#!/bin/sh\n[ $PAM_USER = bob ] || [ $PAM_USER = root ]\n' |
 			install /dev/stdin /usr/local/sbin/may-enter`,
 	},
 	{
-		name: "in the file of all services", more: "printf '" + byList + adoptRequired + "' >>common-account", jobless: "monitor",
+		name:    "in the file of all services",
+		more:    "printf '" + byList + adoptRequired + "' >>common-account",
+		jobless: "monitor",
 	},
 	{
 		name: "sufficient in the file of all services", jobless: "dana",
 		more: "printf '" + adoptSufficient + "\naccount required pam_access.so\n' >>common-account",
 	},
 	{
-		name: "in a substack", account: "account substack slurm\n", more: "printf '" + byAccess + adoptRequired + "' >slurm", jobless: "dana",
+		name: "in a substack", account: "account substack slurm\n",
+		more: "printf '" + byAccess + adoptRequired + "' >slurm", jobless: "dana",
 	},
 	{
-		name: "only in /usr/lib/pam.d", account: byAccess + adoptRequired, more: "mkdir -p /usr/lib/pam.d && mv sshd /usr/lib/pam.d", jobless: "dana",
+		name: "only in /usr/lib/pam.d", account: byAccess + adoptRequired,
+		more: "mkdir -p /usr/lib/pam.d && mv sshd /usr/lib/pam.d", jobless: "dana",
 	},
 	{
 		name: "without pam_systemd", account: byAccess + adoptRequired, jobless: "dana",
@@ -115,7 +124,8 @@ func prepareSite(t *testing.T) {
 		t.Fatal(err)
 	}
 	root(t).run("cp -a /etc/pam.d /root && useradd --system --home-dir / monitor")
-	// OpenSSH 9.8 and later shuts out an address after a few of pam_slurm_adopt's refusals, and all logins come from one.
+	// OpenSSH 9.8 and later shuts out an address after a few of pam_slurm_adopt's refusals,
+	// and all logins come from one.
 	root(t).run(`if sshd -t -o PerSourcePenalties=no 2>/dev/null; then
 		echo PerSourcePenalties no >/etc/ssh/sshd_config.d/penalties.conf && systemctl restart ssh; fi`)
 }

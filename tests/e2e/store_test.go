@@ -21,7 +21,8 @@ func TestBookingSurvivesAPowerCutThatChangesTheMinors(t *testing.T) {
 	}
 	alice = login(t, "alice")
 	alice.opens(nodes(1))
-	wantEqual(t, "the card at minor 1", alice.run("grep -l 'Minor:.*1' /proc/driver/nvidia/gpus/*/information"), "/proc/driver/nvidia/gpus/0000:00:10.0/information")
+	wantEqual(t, "the card at minor 1", alice.run("grep -l 'Minor:.*1' /proc/driver/nvidia/gpus/*/information"),
+		"/proc/driver/nvidia/gpus/0000:00:10.0/information")
 	wantText(t, alice.run("sessiond history"), "released", "command ended")
 
 	root(t).run("rmmod standin_gpu")
@@ -49,7 +50,8 @@ func TestBookingThatRanOutWhileTheDaemonWasAwayIsNotGrantedAgain(t *testing.T) {
 func TestFullDiskRefusesBookingsAndStillEndsThem(t *testing.T) {
 	inLab(t)
 	takeBookings(t, "")
-	root(t).run("systemctl stop sessiond; mount -t tmpfs -o size=64k,mode=755 small /var/lib/sessiond; systemctl start sessiond")
+	root(t).run("systemctl stop sessiond; mount -t tmpfs -o size=64k,mode=755 small /var/lib/sessiond; " +
+		"systemctl start sessiond")
 	alice := login(t, "alice")
 	alice.run("sessiond book --gpu-ids 0")
 	run := alice.start(false, "sessiond run --gpu-ids 2 hold")
@@ -77,11 +79,13 @@ func TestDamagedStoreIsKeptAndReported(t *testing.T) {
 	alice := login(t, "alice")
 	alice.run("sessiond book --gpu-ids 0")
 	training := alice.hold("", 0)
-	damaged := root(t).run("systemctl stop sessiond; cp %s /root/good; truncate -s 100 %[1]s; systemctl start sessiond; cat %[1]s", calendarFile)
+	damaged := root(t).run("systemctl stop sessiond; cp %s /root/good; truncate -s 100 %[1]s; "+
+		"systemctl start sessiond; cat %[1]s", calendarFile)
 	alice.opens(noNodes)
 	alice.fails(1, "sessiond book", "the bookings are damaged", calendarFile, "Fix or restore it")
 	alice.fails(1, "sessiond status", "the bookings are damaged")
-	wantText(t, root(t).run("sessiond reap | xargs -0 | tr -s ' \n' ' '"), "process "+training, "will not be killed: the bookings cannot be read")
+	wantText(t, root(t).run("sessiond reap | xargs -0 | tr -s ' \n' ' '"),
+		"process "+training, "will not be killed: the bookings cannot be read")
 	wantEqual(t, "the file", root(t).run("cat %s", calendarFile), damaged)
 
 	root(t).run("cp /root/good %s; sessiond policy reload", calendarFile)

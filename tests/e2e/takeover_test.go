@@ -6,9 +6,12 @@ import (
 
 func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
 	inLab(t)
-	root(t).run(`sessiond disable && rm %s && printf '%%s\n' '+:(directory-admins):ALL' '-:ALL EXCEPT root:ALL' >>/etc/security/access.conf &&
-		sed -i '/^@include common-account/a account sufficient pam_access.so\n-account required pam_slurm_adopt.so action_adopt_failure=deny disable_x11=1' /etc/pam.d/sshd &&
-		printf '#!/bin/sh\necho 00000000:00:13.0, Enabled\n' | install /dev/stdin /usr/local/bin/nvidia-smi`, policyFile)
+	root(t).run(`sessiond disable && rm %s &&
+		printf '%%s\n' '+:(directory-admins):ALL' '-:ALL EXCEPT root:ALL' >>/etc/security/access.conf &&
+		sed -i '/^@include common-account/a account sufficient pam_access.so\n`+
+		`-account required pam_slurm_adopt.so action_adopt_failure=deny disable_x11=1' /etc/pam.d/sshd &&
+		printf '#!/bin/sh\necho 00000000:00:13.0, Enabled\n' |
+		install /dev/stdin /usr/local/bin/nvidia-smi`, policyFile)
 	before := root(t).run(etcDigest)
 	j := submit(t, "alice", "--gres=gpu:1")
 
@@ -20,12 +23,14 @@ func TestEnableWatchesFirstAndThenTakesOverFromPAMSlurmAdopt(t *testing.T) {
 	audited := root(t).run("cat %s /etc/pam.d/sshd", policyFile)
 
 	root(t).fails(1, "sessiond enable --audit=false", "GPU 3 (Stand-in GPU) drives a display", "--displays=open")
-	root(t).fails(1, "SUDO_USER=admin sessiond enable --audit=false --displays=close", "a trial login as you, admin, was refused", "--exempt admin")
+	root(t).fails(1, "SUDO_USER=admin sessiond enable --audit=false --displays=close",
+		"a trial login as you, admin, was refused", "--exempt admin")
 	wantEqual(t, "after the roll-back", root(t).run("cat %s /etc/pam.d/sshd", policyFile), audited)
 	watched.opens(allNodes)
 
 	root(t).run("SUDO_USER=admin sessiond enable --audit=false --displays=open --exempt admin")
-	wantText(t, root(t).run("sessiond policy show"), "without_job = 'deny'", "adopt_failure = 'deny'", "x11 = false", "0000:00:13.0")
+	wantText(t, root(t).run("sessiond policy show"),
+		"without_job = 'deny'", "adopt_failure = 'deny'", "x11 = false", "0000:00:13.0")
 	watched.opens(gpuNodes(3))
 	login(t, "alice").isIn(j)
 	login(t, "bob").isRefused("you have no active jobs on this node")

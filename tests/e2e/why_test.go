@@ -9,7 +9,8 @@ import (
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
 
-// explained checks the output of "sessiond why --json": the kernel's GPUs, the rule, the puzzles' kinds and the command.
+// explained checks the output of "sessiond why --json":
+// the kernel's GPUs, the rule, the puzzles' kinds and the command.
 func explained(t *testing.T, output, want string) {
 	t.Helper()
 	e := decode[api.Explanation](t, output[max(0, strings.Index(output, "{")):strings.LastIndex(output, "}")+1])
@@ -28,9 +29,11 @@ func TestWhyKnowsThePuzzlesOfASlurmNode(t *testing.T) {
 	writeFile(t, "/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n")
 	old := login(t, "alice")
 	explained(t, old.run(why), "no GPU; scope; []; srun --gres=gpu:1 --pty bash")
-	explained(t, old.run("systemd-run --user --quiet --wait --pipe "+why), "no GPU; floor; []; srun --gres=gpu:1 --pty bash")
+	explained(t, old.run("systemd-run --user --quiet --wait --pipe "+why),
+		"no GPU; floor; []; srun --gres=gpu:1 --pty bash")
 	explained(t, old.run("sudo "+why), "no GPU; scope; [sudo]; srun --gres=gpu:1 --pty bash")
-	inSalloc := old.run("salloc -Q --gres=gpu:1 sh -c 'until sessiond job list | grep -q running; do sleep 0.2; done; %s'", why)
+	inSalloc := old.run("salloc -Q --gres=gpu:1 "+
+		"sh -c 'until sessiond job list | grep -q running; do sleep 0.2; done; %s'", why)
 	wantText(t, inSalloc, `"kind": "salloc"`, "sessiond attach ")
 	shell := old.start(false, "echo ready; read -r _; "+why+"; true")
 	shell.prints("ready")
@@ -89,10 +92,13 @@ func TestStatusAndWhyOnABookedMachine(t *testing.T) {
 	holdAsService(t, "stray", "--uid=carol", `hold -n "$(printf 'a\033[2J\nb')" `+node(1))
 	bob.start(false, "sessiond book --gpus 3 --wait").prints("in the queue")
 
-	wantEqual(t, "status", steady(bob.run("sessiond status"))+"\n", steady(example(t, "docs/status.md", "status", "text")))
-	wantEqual(t, "why", steady(alice.run("CUDA_VISIBLE_DEVICES=1 sessiond why"))+"\n", steady(example(t, "docs/status.md", "why", "text")))
+	wantEqual(t, "status", steady(bob.run("sessiond status"))+"\n",
+		steady(example(t, "docs/status.md", "status", "text")))
+	wantEqual(t, "why", steady(alice.run("CUDA_VISIBLE_DEVICES=1 sessiond why"))+"\n",
+		steady(example(t, "docs/status.md", "why", "text")))
 	explained(t, bob.run("sessiond why --json"), "GPU 3; scope; [not-yet]; sessiond book")
-	wantText(t, bob.run("sessiond metrics"), "sessiond_queue_length 1", `sessiond_gpus{state="claimed"} 1`, `sessiond_logins_total{outcome="confined"} `)
+	wantText(t, bob.run("sessiond metrics"),
+		"sessiond_queue_length 1", `sessiond_gpus{state="claimed"} 1`, `sessiond_logins_total{outcome="confined"} `)
 	if all := bob.run("sessiond status --json"); strings.Contains(all, "-c 3") {
 		t.Errorf("another user's command line is shown:\n%s", all)
 	}

@@ -92,7 +92,8 @@ func makeNamespaces() (made []namespace) {
 		name string
 		kind int32
 	}{{"user", unix.CLONE_NEWUSER}, {"mnt", unix.CLONE_NEWNS}, {"pid", unix.CLONE_NEWPID}} {
-		made = append(made, namespace{ns.kind, must(os.Open(fmt.Sprintf("/proc/%d/ns/%s", holder.Process.Pid, ns.name)))})
+		file := must(os.Open(fmt.Sprintf("/proc/%d/ns/%s", holder.Process.Pid, ns.name)))
+		made = append(made, namespace{ns.kind, file})
 	}
 	return made
 }

@@ -99,7 +99,9 @@ func (s *stepd) state() int32 {
 	switch {
 	case *fault == "starting":
 		return starting
-	case *fault == "ending", *fault == "ends-after-adopt" && s.adopted, *fault == "ending-on-second-connection" && s.connections > 1:
+	case *fault == "ending",
+		*fault == "ends-after-adopt" && s.adopted,
+		*fault == "ending-on-second-connection" && s.connections > 1:
 		return cancelled
 	}
 	return running

@@ -28,7 +28,9 @@ func runUnder(ctx context.Context, rule gate.Rule, command string) (string, erro
 	defer os.Remove(dir)
 	cgroup, openErr := os.Open(dir)
 	drivers, readErr := os.ReadFile("/proc/devices")
-	filter, loadErr := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.CGroupDevice, Instructions: compile(rule, string(drivers)), License: "MIT"})
+	filter, loadErr := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type: ebpf.CGroupDevice, Instructions: compile(rule, string(drivers)), License: "MIT",
+	})
 	if err := errors.Join(openErr, readErr, loadErr); err != nil {
 		return "", err
 	}
@@ -49,7 +51,8 @@ func runUnder(ctx context.Context, rule gate.Rule, command string) (string, erro
 func compile(rule gate.Rule, drivers string) asm.Instructions {
 	const kind, major, minor = asm.R2, asm.R3, asm.R4
 	program := asm.Instructions{
-		asm.LoadMem(kind, asm.R1, 0, asm.Word), asm.And.Imm(kind, 0xffff), asm.LoadMem(major, asm.R1, 4, asm.Word), asm.LoadMem(minor, asm.R1, 8, asm.Word),
+		asm.LoadMem(kind, asm.R1, 0, asm.Word), asm.And.Imm(kind, 0xffff),
+		asm.LoadMem(major, asm.R1, 4, asm.Word), asm.LoadMem(minor, asm.R1, 8, asm.Word),
 		asm.JEq.Imm(kind, unix.BPF_DEVCG_DEV_BLOCK, "allow"),
 		asm.Mov.Reg(asm.R5, major), asm.LSh.Imm(asm.R5, 20), asm.Or.Reg(asm.R5, minor),
 	}
@@ -63,11 +66,14 @@ func compile(rule gate.Rule, drivers string) asm.Instructions {
 			var number int32
 			var name string
 			if _, err := fmt.Sscan(line, &number, &name); err == nil && isGlob {
-				if matches, _ := path.Match(pattern, strings.ReplaceAll(name, "/", "_")); matches || pattern == fmt.Sprint(number) {
+				matches, _ := path.Match(pattern, strings.ReplaceAll(name, "/", "_"))
+				if matches || pattern == fmt.Sprint(number) {
 					program = append(program, asm.JEq.Imm(major, number, "allow"))
 				}
 			}
 		}
 	}
-	return append(program, asm.Mov.Imm(asm.R0, 0), asm.Return(), asm.Mov.Imm(asm.R0, 1).WithSymbol("allow"), asm.Return())
+	return append(program,
+		asm.Mov.Imm(asm.R0, 0), asm.Return(),
+		asm.Mov.Imm(asm.R0, 1).WithSymbol("allow"), asm.Return())
 }

@@ -72,7 +72,9 @@ func checkDetails(inventory gpu.Inventory) (err error) {
 	return err
 }
 
-func (c *checker) checkGrant(ctx context.Context, self string, inventory gpu.Inventory, what string, cards ...gpu.Card) {
+func (c *checker) checkGrant(
+	ctx context.Context, self string, inventory gpu.Inventory, what string, cards ...gpu.Card,
+) {
 	var address, uuid string
 	for _, card := range cards {
 		address, uuid = card.Address(), card.UUID
@@ -138,7 +140,8 @@ var listedUUID = regexp.MustCompile(`\(UUID: (\S+)\)`)
 func listedUUIDs(ctx context.Context) (uuids []string) {
 	list, _ := exec.CommandContext(ctx, "nvidia-smi", "-L").Output() // it fails if it sees no GPU
 	for _, found := range listedUUID.FindAllStringSubmatch(string(list), -1) {
-		if last := len(uuids) - 1; strings.HasPrefix(found[1], "MIG-") && last >= 0 && strings.HasPrefix(uuids[last], "GPU-") {
+		last := len(uuids) - 1
+		if strings.HasPrefix(found[1], "MIG-") && last >= 0 && strings.HasPrefix(uuids[last], "GPU-") {
 			uuids = uuids[:last]
 		}
 		uuids = append(uuids, found[1])

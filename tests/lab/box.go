@@ -27,7 +27,8 @@ var boxScripts embed.FS
 var boxesAllowed = sync.OnceValue(func() bool {
 	own, err := ownCgroup()
 	return err == nil && unix.Access(own, unix.W_OK) == nil &&
-		exec.CommandContext(context.Background(), "unshare", "--mount", "--net", "--pid", "--cgroup", "--fork", "--mount-proc", "true").Run() == nil
+		exec.CommandContext(context.Background(), "unshare",
+			"--mount", "--net", "--pid", "--cgroup", "--fork", "--mount-proc", "true").Run() == nil
 })
 
 // ownCgroup returns this process's directory in cgroup v2.
@@ -58,7 +59,8 @@ func (m *Machine) launchBox(ctx context.Context, progress io.Writer) error {
 	if m.HostDriver {
 		gpus = "host-driver"
 	}
-	// Not under ctx: the script ends the box and removes its cgroup when its input ends, even if this process is killed.
+	// Not under ctx: the script ends the box and removes its cgroup when its input ends,
+	// even if this process is killed.
 	box := exec.CommandContext(context.WithoutCancel(ctx), "sh", m.file("box/run.sh"))
 	box.Env = append(os.Environ(), "DIR="+m.dir, "TREE="+layers, "GPUS="+gpus,
 		"CGROUP="+filepath.Join(parent, filepath.Base(m.dir)))

@@ -31,8 +31,9 @@ func (m *Machine) launchGuest(ctx context.Context, progress io.Writer) error {
 	}
 	fmt.Fprintf(progress, "lab: booting a Debian %s guest (%s)\n", m.Suite, accel)
 
-	// With fixed addresses the emulator can reuse its translation of a library, and programs start several times sooner.
-	// Unless told to trust the TSC, as on real machines, the kernel makes each look at the clock a call to an emulated device.
+	// With fixed addresses the emulator can reuse its translation of a library, and programs start several times
+	// sooner. Unless told to trust the TSC, as on real machines, the kernel makes each look at the clock a call to
+	// an emulated device.
 	cmdline := "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps tsc=reliable init_on_alloc=0 " +
 		"drm_kms_helper.fbdev_emulation=0"
 	if m.CgroupV1 {
@@ -48,7 +49,8 @@ func (m *Machine) launchGuest(ctx context.Context, progress io.Writer) error {
 		"-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22", m.Port),
 		"-device", "virtio-rng-pci",
 		// DRM nodes for the first two stand-ins, and for a card that is no GPU of ours.
-		"-device", "virtio-gpu-pci,addr=10.0", "-device", "virtio-gpu-pci,addr=11.0", "-device", "virtio-gpu-pci,addr=18.0",
+		"-device", "virtio-gpu-pci,addr=10.0", "-device", "virtio-gpu-pci,addr=11.0",
+		"-device", "virtio-gpu-pci,addr=18.0",
 		"-qmp", "unix:"+m.file("qmp")+",server=on,wait=off", "-serial", "stdio")
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
 	if err := m.launch(qemu); err != nil {

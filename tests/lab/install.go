@@ -41,7 +41,8 @@ func (m *Machine) product(ctx context.Context) build {
 
 func (m *Machine) tool(ctx context.Context, name string) build {
 	return build{name, func(source, stage string) error {
-		_, err := onHost(ctx, "env", m.compiler(), "CGO_CPPFLAGS=-D_GNU_SOURCE", "go", "-C", source, "build", "-trimpath", "-ldflags=-s",
+		_, err := onHost(ctx, "env", m.compiler(), "CGO_CPPFLAGS=-D_GNU_SOURCE",
+			"go", "-C", source, "build", "-trimpath", "-ldflags=-s",
 			"-o", filepath.Join(stage, "usr/local/bin", name), "./tests/"+name)
 		return err
 	}}

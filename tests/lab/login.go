@@ -57,7 +57,9 @@ func (m *Machine) method(auth Auth) ssh.AuthMethod {
 	}[auth]
 }
 
-func (m *Machine) login(ctx context.Context, user string, method ssh.AuthMethod, greetingLimit time.Duration) (*Login, error) {
+func (m *Machine) login(
+	ctx context.Context, user string, method ssh.AuthMethod, greetingLimit time.Duration,
+) (*Login, error) {
 	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(m.Port))
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {

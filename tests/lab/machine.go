@@ -21,8 +21,10 @@ import (
 
 const bootLimit = 5 * time.Minute
 
-// ResumeNode is a command that succeeds once Slurm takes jobs. Slurm drains a node whose disk was full or whose GRES changed.
-const ResumeNode = `scontrol update nodename=lab state=resume 2>/dev/null; sinfo -h -n lab -o %T | grep -E '^(idle|mixed)$'`
+// ResumeNode is a command that succeeds once Slurm takes jobs.
+// Slurm drains a node whose disk was full or whose GRES changed.
+const ResumeNode = `scontrol update nodename=lab state=resume 2>/dev/null; ` +
+	`sinfo -h -n lab -o %T | grep -E '^(idle|mixed)$'`
 
 // Machine is a running box or guest.
 type Machine struct {

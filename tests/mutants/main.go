@@ -101,14 +101,16 @@ func (m mutant) try(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if out, err := exec.CommandContext(ctx, "rsync", "-a", "--exclude=/.*", "--exclude=/dist", "./", dir).CombinedOutput(); err != nil {
+	rsync := exec.CommandContext(ctx, "rsync", "-a", "--exclude=/.*", "--exclude=/dist", "./", dir)
+	if out, err := rsync.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
 	source, err := os.ReadFile(m.file)
 	if err != nil || strings.Count(string(source), m.old) != 1 {
 		return errors.Join(err, fmt.Errorf("%s must have %q once", m.file, m.old))
 	}
-	if err := os.WriteFile(filepath.Join(dir, m.file), []byte(strings.Replace(string(source), m.old, m.with, 1)), 0o600); err != nil {
+	mutated := strings.Replace(string(source), m.old, m.with, 1)
+	if err := os.WriteFile(filepath.Join(dir, m.file), []byte(mutated), 0o600); err != nil {
 		return err
 	}
 	test := exec.CommandContext(ctx, "go", "test", "-C", dir, "-count=1", "-trimpath", m.pkg, "-run", m.test)

@@ -155,7 +155,8 @@ func TestUnderADeviceFilter(t *testing.T) {
 	if d, err := s.Describe(filtered, s.GPUs[2]); err == nil {
 		t.Errorf("with no copy: %v", d)
 	}
-	if nodes := s.RenderNodes(refusing{m.files, nodesDir + "/2"}); len(nodes) != 9 || slices.Contains(nodes, render(129)) {
+	nodes := s.RenderNodes(refusing{m.files, nodesDir + "/2"})
+	if len(nodes) != 9 || slices.Contains(nodes, render(129)) {
 		t.Errorf("with partition 1 closed, the render nodes are %v", nodes)
 	}
 	saved, _ := readKFD(m.files)

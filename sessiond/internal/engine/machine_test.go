@@ -326,7 +326,9 @@ func (d daemon) Scan(context.Context, *state.State) (scan state.Scan, err error)
 		for id, p := range d.processes {
 			scan.Holders = append(scan.Holders, holders.Process{
 				ID: id, UID: p.uid, Devices: []api.Device{cards().Cards[p.gpu].Device},
-				Place: process.Place{Unit: "/user.slice/" + process.SliceOf(p.uid) + "/" + cmp.Or(d.scope, "session-1.scope")},
+				Place: process.Place{
+					Unit: "/user.slice/" + process.SliceOf(p.uid) + "/" + cmp.Or(d.scope, "session-1.scope"),
+				},
 			})
 			if !d.faults[directoryDown] && !d.faults[lookupsFail] && d.slow[p.uid] == 0 {
 				scan.Accounts[p.uid] = holders.Account{Exempt: p.uid == admin, Known: true}

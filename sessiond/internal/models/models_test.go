@@ -57,7 +57,8 @@ func TestMemoryIsWhatTheGPUIsSoldAs(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			all := []api.Model{Of(api.GPU{Model: c.name, MemoryMiB: c.reported, Part: api.Part{Profile: c.profile}})}
 			sold := api.MiB(c.sold) * api.GiB
-			if len(Matching(all, api.Needs{Memory: sold})) != 1 || len(Matching(all, api.Needs{Memory: sold + 1})) != 0 {
+			if len(Matching(all, api.Needs{Memory: sold})) != 1 ||
+				len(Matching(all, api.Needs{Memory: sold + 1})) != 0 {
 				t.Errorf("got %s", all[0])
 			}
 		})

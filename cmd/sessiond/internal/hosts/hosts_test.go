@@ -26,7 +26,8 @@ func TestListsAreExpandedInOrderWithEachHostOnce(t *testing.T) {
 func TestOnlyHostNamesAreAccepted(t *testing.T) {
 	for _, text := range []string{
 		"-V", "a,-oProxyCommand=true", "alice@-V", "-l@a", "@a", "a@", "a;b", "$(true)", "`true`", "a|b", "a'b", "a%h",
-		"a\x1b", "a\x00", "gpu:22", "ssh://a", "fe80::1%$x", "gpü", "gpu[1-", "gpu[2-1]", "gpu[1-257]", "gpu[1-99999999]",
+		"a\x1b", "a\x00", "gpu:22", "ssh://a", "fe80::1%$x", "gpü",
+		"gpu[1-", "gpu[2-1]", "gpu[1-257]", "gpu[1-99999999]",
 		strings.Repeat("a", maxName+1),
 	} {
 		var list List
