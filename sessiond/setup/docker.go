@@ -63,8 +63,8 @@ func (p *plan) planDocker(ctx context.Context) error {
 		return fmt.Errorf("--docker: %w. Nothing was changed", err)
 	}
 	if older := container.CountOwnerless(); older > 0 {
-		p.notes = append(p.notes, fmt.Sprintf("%d of the running containers were not created through "+
-			"gpu-sessiond's proxy, so they have no owner and can open every GPU. "+
+		p.notes = append(p.notes, fmt.Sprintf("gpu-sessiond's proxy did not create %d of the running containers. "+
+			"Such containers have no owner, and can open every GPU. "+
 			"To fix that, their users must remove them and create them again.", older))
 	}
 	return nil

@@ -48,7 +48,7 @@ func TestContainersFollowTheirUsersBookings(t *testing.T) {
 	wantText(t, root(t).run("sessiond enable; sessiond doctor || true"),
 		"note: Docker is installed", "fix: sudo sessiond enable --docker")
 	recipe := strings.TrimPrefix(example(t, "docs/containers.md", "Docker", "sh"), "sudo ")
-	wantText(t, root(t).run("%s", recipe), "1 of the running containers have no")
+	wantText(t, root(t).run("%s", recipe), "did not create 1 of the running containers")
 	wantContainerOpens(t, "older", allNodes)
 	wantText(t, root(t).run("%s", whyContainer("older")), "has no owner")
 

@@ -107,7 +107,7 @@ func TestDaemonSaysThatItStartedOnABrokenPolicy(t *testing.T) {
 	journal := journalSince(t)
 	outages["daemon started on a broken policy"](t)
 	alice.opens(noNodes)
-	alice.fails(1, "sessiond status", policyFile+":2:", "The GPUs stay closed")
+	alice.fails(1, "sessiond status", policyFile+":2:", "Nobody can book a GPU")
 	wantText(t, root(t).run("systemctl show -p StatusText sessiond"), "Bad policy file")
 	root(t).await("%s -p err | grep %s:2:", journal, policyFile)
 

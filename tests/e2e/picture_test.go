@@ -43,12 +43,14 @@ func TestPictureShowsWhatStatusPrints(t *testing.T) {
 		steadyPicture(string(picture)), steadyPicture(drawTerminal(screen)))
 }
 
-// steadyPicture has the colour and the text of each line.
-func steadyPicture(svg string) (text string) {
+// steadyPicture has the text, and then the colour of each line.
+func steadyPicture(svg string) string {
+	var text, colours string
 	for _, line := range regexp.MustCompile(`<text .*?(fill=.*?)>(.*)</text>`).FindAllStringSubmatch(svg, -1) {
-		text += line[1] + steady(strings.ReplaceAll(line[2], noBreakSpace, " ")) + "\n"
+		text += strings.ReplaceAll(line[2], noBreakSpace, " ") + "\n"
+		colours += line[1] + "\n"
 	}
-	return text
+	return steady(text) + colours
 }
 
 // noBreakSpace keeps columns in line, since SVG viewers differ on runs of spaces.

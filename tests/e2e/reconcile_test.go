@@ -28,8 +28,8 @@ func TestFullRunGivesNoGPUAway(t *testing.T) {
 	alice.run("sessiond release")
 	wantEqual(t, "bob's booking", bob.book("--gpu-ids 0").State, api.Pending)
 	alice.opens(noNodes)
-	alice.fails(1, "sessiond status", "user-1000.slice", "see if /run is full")
-	root(t).fails(1, "sessiond doctor", "see if /run is full")
+	alice.fails(1, "sessiond status", "user-1000.slice", "check whether /run is full")
+	root(t).fails(1, "sessiond doctor", "check whether /run is full")
 
 	// The daemon has no time to write the rule again before systemd reads it.
 	root(t).run("systemctl kill --kill-who=main -s STOP sessiond; %s; systemctl daemon-reload", freeRun)

@@ -147,7 +147,7 @@ func TestBookingWithoutLoadIsGivenBack(t *testing.T) {
 	terminal.prints("are not computing", "was released")
 	alice.comesToOpen(noNodes)
 	explanation := decode[api.Explanation](t, alice.run("sessiond why --json"))
-	wantText(t, fmt.Sprint(explanation.Puzzles), fmt.Sprintf("idle Booking %d was given back", id), "not computing")
+	wantText(t, fmt.Sprint(explanation.Puzzles), fmt.Sprintf("idle Booking %d was released", id), "not computing")
 	wantText(t, alice.run("sessiond report --csv")+"\n", "bob,1,0.00,0.00\n", "carol,1,0.00,\n")
 	wantEqual(t, "bookings", len(decode[api.Bookings](t, alice.run("sessiond bookings --json")).Bookings), 2)
 }

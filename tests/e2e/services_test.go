@@ -21,7 +21,7 @@ func TestServiceHasItsAssignedGPUAndNoOther(t *testing.T) {
 	wantEqual(t, "state", status(t).GPUs[0].State, api.GPUAssigned)
 	wantText(t, alice.run("sessiond status | grep ^0"), "ollama.service")
 	alice.fails(1, "sessiond book --gpu-ids 0", "GPU 0 is assigned to ollama.service")
-	alice.fails(1, "sessiond book --gpus 4", "ask for 1 to 3 GPUs")
+	alice.fails(1, "sessiond book --gpus 4", "only 1 to 3 are possible")
 	alice.run("sessiond book --exclusive")
 	alice.opens(gpuNodes(1, 2, 3))
 
@@ -32,7 +32,7 @@ func TestServiceHasItsAssignedGPUAndNoOther(t *testing.T) {
 
 	changePolicy(t, "mode = 'booking'\n[services]\nollama.service = ['GPU-5ab5717e-0000-4000-8000-000000000003']")
 	wantOpened(t, root(t).run(restart), gpuNodes(3))
-	wantText(t, strings.Join(status(t).Warnings, "\n"), "booking 1 had GPU 3 first")
+	wantText(t, strings.Join(status(t).Warnings, "\n"), "booking 1 already had GPU 3")
 	login(t, "alice").fails(1, "sessiond extend --by 1h", "GPU 3 is now assigned to ollama.service")
 	changePolicy(t, "mode = 'booking'")
 	wantOpened(t, root(t).run(restart), allNodes)

@@ -147,7 +147,7 @@ func TestOnePassEndsOnlySoMany(t *testing.T) {
 
 	// They are warned under a short interval, and a long one then leaves the passes to reap.
 	changePolicy(t, "strays.action = 'kill'\nstrays.interval = '6s'")
-	root(t).await("sessiond status | grep 'get SIGTERM'")
+	root(t).await("sessiond status | tr -s ' \\n' ' ' | grep 'get SIGTERM'")
 	changePolicy(t, "strays.action = 'kill'\nstrays.interval = '1h'")
 	eventually(t, func() error {
 		if got := stages("--dry-run"); got != "map[terminated:32 warned:8]" {

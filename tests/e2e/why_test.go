@@ -72,6 +72,7 @@ func steady(screen string) string {
 	for _, varies := range [][2]string{
 		{`\w{3} \d{4}-\d\d-\d\d \d\d:\d\d UTC`, "Day YYYY-MM-DD hh:mm UTC"},
 		{`(\w{3} |\d{4}-\d\d-)\d\d \d\d:\d\d`, "Mon DD hh:mm"}, {`(?m)^      \d+ `, "      PID "},
+		{`\n      ([a-z(])`, " $1"}, // where a holder's line wraps depends on the digits of its PID
 	} {
 		screen = regexp.MustCompile(varies[0]).ReplaceAllString(screen, varies[1])
 	}
