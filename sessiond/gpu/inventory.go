@@ -28,7 +28,8 @@ type Card struct {
 	// NoInstances is a card in MIG mode that has none. Its node opens, but nothing can compute on it.
 	NoInstances bool
 
-	made  int64 // differs for a MIG instance that has been destroyed and made again
+	file  string // a MIG instance's, in /proc
+	made  int64  // that file's time, which differs once the instance has been destroyed and made again
 	kfdID amdgpu.ID
 }
 

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strconv"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 )
@@ -33,6 +36,7 @@ type gpuInstance struct {
 type capability struct {
 	id    int
 	minor uint32
+	file  string
 	made  int64 // the time of its file, since one that is destroyed and made again gets the same id and minor
 }
 
@@ -73,7 +77,7 @@ func readCapability(root fs.FS, dir string) (capability, error) {
 	if minor < adminCaps {
 		return capability{}, fmt.Errorf("/%s has the minor of another capability", dir)
 	}
-	return capability{id, uint32(minor), info.ModTime().UnixNano()}, nil
+	return capability{id, uint32(minor), "/" + dir + "/access", info.ModTime().UnixNano()}, nil
 }
 
 // addInstances appends the instances of the split cards, after all cards, so that those keep nvidia-smi's indexes.
@@ -89,7 +93,7 @@ func (s Survey) addInstances(inv *Inventory) {
 				if !loaded { // it has been since the survey began, and the next one has it
 					continue
 				}
-				instance := Card{GPU: card, Via: []api.Device{card.Device}, made: ci.made}
+				instance := Card{GPU: card, Via: []api.Device{card.Device}, made: ci.made, file: ci.file}
 				instance.Index, instance.UUID = inv.nextIndex(), ""
 				instance.Device = api.Device{Major: caps, Minor: ci.minor}
 				instance.Part = api.Part{
@@ -109,6 +113,18 @@ func (s Survey) addInstances(inv *Inventory) {
 			inv.Withheld = append(inv.Withheld, card.Device)
 		}
 	}
+}
+
+// PinInstances keeps each MIG instance's file in the kernel's cache until the result is closed. A file of /proc that
+// has left the cache comes back with a new time, and its instance would look like a new one.
+func (inv Inventory) PinInstances() (pins []*os.File) {
+	for _, card := range inv.Cards {
+		// O_PATH does not reach the driver, so the admin can still destroy the instance. A whole card has no file.
+		if pin, err := os.OpenFile(card.file, unix.O_PATH, 0); err == nil {
+			pins = append(pins, pin)
+		}
+	}
+	return pins
 }
 
 func instanceName(gi, ci int) string { return fmt.Sprintf("gi%d/ci%d", gi, ci) }

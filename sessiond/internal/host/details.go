@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -27,6 +28,7 @@ type details struct {
 	awaited  bool               // the next question's answer is worth waiting for
 	subjects gpu.Details        // of the last question; nil makes it ask again
 	retry    time.Time          // after a failure
+	pins     []*os.File         // of the instances that were last asked about
 	answer   chan detailsAnswer // not nil while a question is out
 }
 
@@ -52,6 +54,7 @@ func (d *details) addTo(inventory gpu.Inventory) gpu.Inventory {
 	subjects, split := inventory.Subjects(), len(inventory.Split) > 0
 	changed := !maps.Equal(subjects, d.subjects)
 	if d.answer == nil && (changed || !d.retry.IsZero() && time.Now().After(d.retry)) {
+		d.pin(inventory)
 		if d.subjects, d.retry = subjects, (time.Time{}); len(subjects) > 0 {
 			d.start(inventory)
 		}
@@ -75,6 +78,14 @@ func (d *details) addTo(inventory gpu.Inventory) gpu.Inventory {
 
 // askAgain has the next addTo ask, and wait for the answer.
 func (d *details) askAgain() { d.subjects, d.awaited = nil, true }
+
+func (d *details) pin(inventory gpu.Inventory) {
+	older := d.pins
+	d.pins = inventory.PinInstances()
+	for _, pin := range older {
+		pin.Close()
+	}
+}
 
 func (d *details) start(inventory gpu.Inventory) {
 	d.answer = make(chan detailsAnswer, 1)
