@@ -72,9 +72,9 @@ func TestEnableChangesOnlyWhatDiffers(t *testing.T) {
 
 func TestEnableAsksAboutADisplayThatAnEditedPolicyWouldClose(t *testing.T) {
 	inBareBox(t, "")
-	addAMD(t, "load")
+	addAMD(t, "load", "remove_nvidia")
 	install(t, "--amd=false")
 	root(t).run("sed -i 's/^amd = false/amd = true/' %s", policyFile)
 	root(t).fails(1, "sessiond enable", "drives a display")
-	login(t, "alice").opensAMD(partition0, partition1, wholeMI300X)
+	wantEqual(t, "nodes closed", login(t, "alice").run(tryDRM+" | grep -c EPERM || true"), "0")
 }
