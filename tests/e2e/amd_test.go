@@ -20,6 +20,8 @@ const (
 	integrated, partition0, partition1, wholeMI300X, radeon = 168, 169, 170, 173, 175
 
 	tryDRM = "try-open /dev/dri/*"
+	// card99 is the box's own stand-in, and not AMD's.
+	listClosedAMD = tryDRM + " /dev/kfd | grep -v -e card99 -e ' open$' || true"
 )
 
 // addAMD runs commands of the stand-in driver.
@@ -249,10 +251,9 @@ func TestAMDContainersHaveTheirUsersGPUs(t *testing.T) {
 func wantAMDOffered(t *testing.T) {
 	t.Helper()
 	alice := login(t, "alice")
-	const closed = "try-open /dev/dri/* /dev/kfd | grep -v -e card99 -e ' open$' || true"
 	wantAllOpen := func(when string) {
 		t.Helper()
-		wantEqual(t, "closed "+when, alice.run(closed)+login(t, "bob").run(closed), "")
+		wantEqual(t, "closed "+when, alice.run(listClosedAMD)+login(t, "bob").run(listClosedAMD), "")
 	}
 	wantAllOpen("after the upgrade")
 	root(t).run("sessiond enable")

@@ -76,5 +76,5 @@ func TestEnableAsksAboutADisplayThatAnEditedPolicyWouldClose(t *testing.T) {
 	install(t, "--amd=false")
 	root(t).run("sed -i 's/^amd = false/amd = true/' %s", policyFile)
 	root(t).fails(1, "sessiond enable", "drives a display")
-	wantEqual(t, "nodes closed", login(t, "alice").run(tryDRM+" | grep -c EPERM || true"), "0")
+	wantEqual(t, "AMD nodes that are closed", login(t, "alice").run(listClosedAMD), "")
 }
