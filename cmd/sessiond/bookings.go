@@ -76,11 +76,12 @@ func printBookings(out io.Writer, calendar api.Bookings, now time.Time, days int
 		}
 	}
 	for _, b := range bookings {
-		if b.State == api.Pending {
+		switch {
+		case b.State == api.Pending:
 			printWrapped(out, "", b.Waits()[0])
-		} else if b.Missing != nil {
+		case b.Missing != nil:
 			printWrapped(out, "", b.MissingNote())
-		} else if b.State == api.Queued && b.Needs != (api.Needs{}) { // it may wait although other GPUs are free
+		case b.State == api.Queued && b.Needs != (api.Needs{}): // it may wait although other GPUs are free
 			fmt.Fprintf(out, "Request %d is waiting for %s.\n", cmp.Or(b.Batch, b.ID), wanted(b))
 		}
 	}

@@ -8,13 +8,17 @@ import (
 
 func TestMemoryAsPeopleWriteIt(t *testing.T) {
 	for text, want := range map[string]memorySize{
-		"40G": 40960, "40g": 40960, "40GB": 40960, "40GiB": 40960, "40Gi": 40960, " 40 gb ": 40960, "40960M": 40960,
+		"40G": 40960, "40g": 40960, "40GB": 40960, "40GiB": 40960, "40Gi": 40960, "40 gb": 40960, "40960M": 40960,
 		"40960MiB": 40960, "1.5G": 1536, "1,5G": 1536, ".5T": 524288,
 		"": 0, "40": 0, "0G": 0, "-1G": 0, "G": 0, "40K": 0, "40,960M": 0, "1e3G": 0, "99999999999999999999T": 0,
 	} {
 		var got memorySize
 		if err := got.Set(text); got != want || (err == nil) != (want != 0) {
 			t.Errorf("%q: got %d, %v", text, got, err)
+		}
+		var padded memorySize
+		if err := padded.Set(" " + text + " "); padded != want || (err == nil) != (want != 0) {
+			t.Errorf("%q between spaces: got %d, %v", text, padded, err)
 		}
 	}
 }

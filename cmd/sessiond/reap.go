@@ -30,11 +30,14 @@ func printPass(out io.Writer, pass api.Pass) {
 		fmt.Fprintln(out, "Nothing was done. Without --dry-run, this would be the result:")
 	}
 	for _, h := range pass.Strays {
-		why := "has no job or booking"
-		if h.Standing == api.Overrun {
+		var why string
+		switch h.Standing {
+		case api.Overrun:
 			why = "is still running after its booking ended"
-		} else if h.Standing == api.Container {
+		case api.Container:
 			why = "has no owner"
+		default:
+			why = "has no job or booking"
 		}
 		printWrapped(out, fmt.Sprintf("GPU %d: ", h.GPU), fmt.Sprintf("%s %s; %s.", h.Phrase(), why, h.Fate()))
 	}

@@ -22,7 +22,7 @@ func (s shell) sees(uuids string) {
 // configureGRES gives Slurm the machine's GPUs, under the types "card" and "mig". It returns a UUID of each type.
 func configureGRES(t *testing.T) map[string]string {
 	t.Helper()
-	var conf string
+	var conf strings.Builder
 	uuids, counts := map[string]string{}, map[string]int{}
 	for line := range strings.Lines(root(t).run("gpucheck list") + "\n") {
 		uuid, files, _ := strings.Cut(line, " ")
@@ -30,14 +30,14 @@ func configureGRES(t *testing.T) map[string]string {
 		if strings.HasPrefix(uuid, "MIG-") {
 			kind, key = "mig", "MultipleFiles"
 		}
-		conf += fmt.Sprintf("Name=gpu Type=%s %s=%s", kind, key, files)
+		fmt.Fprintf(&conf, "Name=gpu Type=%s %s=%s", kind, key, files)
 		uuids[kind], counts[kind] = uuid, counts[kind]+1
 	}
 	var gres []string
 	for kind, count := range counts {
 		gres = append(gres, fmt.Sprintf("gpu:%s:%d", kind, count))
 	}
-	writeFile(t, "/etc/slurm/gres.conf", conf)
+	writeFile(t, "/etc/slurm/gres.conf", conf.String())
 	reconfigureSlurm(t, fmt.Sprintf("sed -i 's/Gres=gpu.*/Gres=%s/' slurm.conf", strings.Join(gres, ",")))
 	return uuids
 }

@@ -89,12 +89,12 @@ func runExamples(t *testing.T, slurm bool, edit *strings.Replacer, reset func(*t
 		ran++
 		t.Run(b.place, func(t *testing.T) {
 			defer reset(t)
-			script := "exec </dev/null\n" + b.first + "\n"
+			script := []string{"exec </dev/null", b.first}
 			for _, s := range b.steps() {
 				// "set -e" would miss a failure on the left of "&&".
-				script += fmt.Sprintf("{ %s\n} || { echo \"exit status $?\"; exit 1; }\n", edit.Replace(s.command))
+				script = append(script, "{ "+edit.Replace(s.command), `} || { echo "exit status $?"; exit 1; }`)
 			}
-			printed := login(t, "alice").run("%s", script)
+			printed := login(t, "alice").run("%s", strings.Join(script, "\n"))
 			for _, s := range b.steps() {
 				wantText(t, withoutNumbers(printed), withoutNumbers(s.output))
 			}

@@ -214,11 +214,11 @@ func TestMIGAdoptionGivesTheJobsInstanceAndNoOther(t *testing.T) {
 	inLab(t)
 	splitCard(t)
 	list := func(gis ...int) {
-		gres := "Name=gpu Type=whole File=/dev/nvidia[0-1,3]"
+		gres := []string{"Name=gpu Type=whole File=/dev/nvidia[0-1,3]"}
 		for _, gi := range gis {
-			gres += "\nName=gpu Type=mig MultipleFiles=" + node(0) + "," + strings.Join(capsOf(gi), ",")
+			gres = append(gres, "Name=gpu Type=mig MultipleFiles="+node(0)+","+strings.Join(capsOf(gi), ","))
 		}
-		writeFile(t, "/etc/slurm/gres.conf", gres+"\n")
+		writeFile(t, "/etc/slurm/gres.conf", strings.Join(gres, "\n")+"\n")
 		reconfigureSlurm(t, fmt.Sprintf("sed -i 's/Gres=gpu.*/Gres=gpu:whole:3,gpu:mig:%d/' slurm.conf", len(gis)))
 	}
 	list(1, 2, 3)
@@ -230,11 +230,11 @@ func TestMIGAdoptionGivesTheJobsInstanceAndNoOther(t *testing.T) {
 	login(t, "bob").isIn(job{bobs.id, instanceNodes(2)})
 	login(t, "carol").isConfined()
 	for i, want := range []string{"", "", "", "alice", "bob", ""} {
-		var users string
+		var users []string
 		for _, claim := range status(t).GPUs[i].Claims {
-			users += claim.User
+			users = append(users, claim.User)
 		}
-		wantEqual(t, fmt.Sprint("users of GPU ", i+1), users, want)
+		wantEqual(t, fmt.Sprint("users of GPU ", i+1), strings.Join(users, ","), want)
 	}
 	cancel(t, alices.id)
 	cancel(t, bobs.id)

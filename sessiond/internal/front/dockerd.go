@@ -47,8 +47,8 @@ func (d *dockerd) checkDriver(ctx context.Context) error {
 		return errOnCgroupV1
 	}
 	if info.CgroupDriver != "systemd" {
-		return fmt.Errorf(`Docker uses the cgroup driver %q, with which a container cannot be limited to its `+
-			`user's GPUs. The administrator must put "exec-opts": ["native.cgroupdriver=systemd"] in `+
+		return fmt.Errorf(`a container cannot be limited to its user's GPUs, because Docker uses the cgroup `+
+			`driver %q. The administrator must put "exec-opts": ["native.cgroupdriver=systemd"] in `+
 			`/etc/docker/daemon.json, and restart Docker`, info.CgroupDriver)
 	}
 	d.checked = invocation
