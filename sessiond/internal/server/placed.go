@@ -14,23 +14,30 @@ import (
 // RecordLogin, and then the bus no longer knows who it was. A bus never gives a connection's name to another.
 type placedCallers struct {
 	mu       sync.Mutex
-	bySender map[dbus.Sender]caller.Caller
+	bySender map[dbus.Sender]placedCaller
+}
+
+type placedCaller struct {
+	caller.Caller
+	expiry *time.Timer // the module may die before its second call
 }
 
 func (p *placedCallers) add(sender dbus.Sender, c caller.Caller) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.bySender == nil {
-		p.bySender = map[dbus.Sender]caller.Caller{}
+		p.bySender = map[dbus.Sender]placedCaller{}
 	}
-	p.bySender[sender] = c
-	time.AfterFunc(api.MaxTimeout, func() { p.take(sender) }) // the module may have died
+	p.bySender[sender] = placedCaller{c, time.AfterFunc(api.MaxTimeout, func() { p.take(sender) })}
 }
 
 func (p *placedCallers) take(sender dbus.Sender) (_ caller.Caller, known bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c, known := p.bySender[sender]
-	delete(p.bySender, sender)
-	return c, known
+	placed, known := p.bySender[sender]
+	if known {
+		placed.expiry.Stop() // it keeps the sender's name, and with that a 4 kB buffer of godbus
+		delete(p.bySender, sender)
+	}
+	return placed.Caller, known
 }
