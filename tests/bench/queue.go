@@ -18,7 +18,7 @@ const (
 
 // queue times book, release and logins with long queues. Every waiter is a real process, as it would be in use.
 func queue(b *bench) {
-	const users, rounds = 100, 20
+	const users, rounds, batch = 100, 20, 200
 	b.setPolicy("mode = 'booking'")
 	defer b.setPolicy("")
 	b.root(`for i in $(seq %d); do echo "w$i:x:$((20000 + i)):65534::/:/bin/false"; done >>/etc/passwd`, users)
@@ -29,9 +29,11 @@ func queue(b *bench) {
 
 	for _, waiters := range []int{200, 2000} {
 		b.root("sessiond book --gpus 4 --for 1d")
-		b.root(`%s RANDOM=1; cd /tmp; for i in $(seq %d); do
-			(RANDOM=$i; waiter $((1 + i %% %d))) >/dev/null 2>told.$i </dev/null &
-			until [ -s told.$i ]; do sleep 0.005; done; done; rm told.*`, waiter, waiters, users)
+		for first := 1; first <= waiters; first += batch { // the lab limits how long one command may take
+			b.root(`%s cd /tmp; for i in $(seq %d %d); do
+				(RANDOM=$i; waiter $((1 + i %% %d))) >/dev/null 2>told.$i </dev/null &
+				until [ -s told.$i ]; do sleep 0.005; done; done; rm told.*`, waiter, first, first+batch-1, users)
+		}
 		b.root(`test "$(sessiond metrics | awk '$1 == "sessiond_queue_length" { print $2 }')" = %d`, waiters)
 		time.Sleep(5 * time.Second) // new waiters ask more often
 		name := func(what string) string { return fmt.Sprintf("%s, %d waiters", what, waiters) }
