@@ -12,7 +12,7 @@ import (
 const NoJobs = "you have no active jobs on this node"
 
 // AdviceGetGPU is for a login that has no job to enter.
-const AdviceGetGPU = "To get a GPU: srun --gres=gpu:1 --pty bash"
+const AdviceGetGPU = "To get one: srun --gres=gpu:1 --pty bash"
 
 const (
 	adviceAttach  = "To enter your job: sessiond attach"
