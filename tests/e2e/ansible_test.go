@@ -106,11 +106,11 @@ func TestReleasedNodeIsUpgradedByTheRoleAndKeepsItsAMDGPUsOpen(t *testing.T) {
 	wantText(t, root(t).run("sessiond version"), "gpu-sessiond 1.0")
 	wantText(t, admin.run("%s", withPolicy("")), "changed=0 ", "sudo sessiond enable --amd")
 	alice.opens(noNodes)
-	alice.opensAMD(partition0, partition1, wholeMI300X)
+	wantEqual(t, "AMD nodes closed by the upgrade", alice.run(listClosedAMD), "")
 
 	const managed = "mode = \"slurm\"\ngpus.amd = true\n"
 	admin.fails(2, withPolicy(managed), "drives a display")
-	alice.opensAMD(partition0, partition1, wholeMI300X)
+	wantEqual(t, "AMD nodes closed by the failed run", alice.run(listClosedAMD), "")
 	admin.run("%s -e gpu_sessiond_doctor=false", withPolicy(managed+`gpus.unmanaged = ["e3:00.0"]`)) // Slurm lacks them
 	alice.opensAMD()
 }
