@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestLoginJoinsItsJob(t *testing.T) {
@@ -153,6 +155,15 @@ func TestLoginGetsTheJobsDisplay(t *testing.T) {
 	wantEqual(t, "variables without x11", login(t, "alice").run(show), id+" none none")
 }
 
+// renewNamespaceIDs lets Slurm bind a job's mount namespace, which must have a higher id than the box's own.
+// Linux 6.18 gives each CPU 4,096 ids at a time, so this uses up the older ones with unshare(CLONE_NEWUTS).
+func renewNamespaceIDs(t *testing.T) {
+	t.Helper()
+	root(t).run(`for cpu in $(lscpu --online --parse=cpu | grep -v '#'); do taskset -c $cpu true || continue
+		taskset -c $cpu perl -e 'syscall(%d, %d) == 0 or die $! for 1..4096' || exit; done`,
+		unix.SYS_UNSHARE, unix.CLONE_NEWUTS)
+}
+
 func TestLoginJoinsTheJobsUserNamespace(t *testing.T) {
 	if platform.Suite != "forky" {
 		t.Skip("namespace/linux needs Slurm 25.11")
@@ -163,6 +174,7 @@ func TestLoginJoinsTheJobsUserNamespace(t *testing.T) {
   base_path: /var/spool/job-tmp
   clone_ns_flags: [CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER]
 `)
+	renewNamespaceIDs(t)
 	reconfigureSlurm(t, "echo NamespaceType=namespace/linux >>slurm.conf")
 	const namespaces = "readlink /proc/self/ns/user /proc/self/ns/pid /proc/self/ns/mnt"
 	id := sbatch(t, "alice", "--gres=gpu:1 --wrap '"+namespaces+" >/tmp/of-the-job; "+jobScript+"'")
@@ -184,6 +196,7 @@ func TestLoginJoinsTheJobsUserNamespace(t *testing.T) {
 
 func TestLoginSeesTheJobsPrivateTmp(t *testing.T) {
 	inLab(t)
+	renewNamespaceIDs(t)
 	reconfigureSlurm(t, "echo JobContainerType=job_container/tmpfs >>slurm.conf",
 		`printf '%s\n' AutoBasePath=true BasePath=/var/spool/job-tmp >job_container.conf`)
 	id := sbatch(t, "alice", "--gres=gpu:1 --wrap 'echo private >/tmp/of-the-job; "+jobScript+"'")

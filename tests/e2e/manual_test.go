@@ -115,7 +115,7 @@ func inManualsMachine(t *testing.T) {
 	inBareBox(t, "") // the guest's GPUs cannot be renamed
 	installStandInSMI(t)
 	root(t).run(`sed -i 's/Stand-in GPU/NVIDIA A100-SXM4-80GB/' /proc/driver/nvidia/gpus/*/information &&
-		echo 'alice ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/alice &&
+		printf '%%s\n' 'alice ALL=(ALL) NOPASSWD: ALL' "Defaults secure_path=$PATH" >/etc/sudoers.d/alice &&
 		printf '#!/bin/sh\ntry-open | grep "nvidia[0-9] open"\n' | install /dev/stdin /usr/local/bin/python`)
 }
 

@@ -74,7 +74,7 @@ func TestModuleLeavesNoTraceInItsHost(t *testing.T) {
 		},
 		"login": func(command string) { // on a terminal, as the console's getty runs it
 			writeFile(t, "/home/carol/.bash_profile", command+"\n")
-			root(t).run("systemd-run --quiet sh -c 'sleep 1d | script -qc \"exec login -f carol\" /dev/null'")
+			root(t).run("systemd-run --quiet screen -Dm login -f carol")
 		},
 	}
 	for _, auth := range allAuths {

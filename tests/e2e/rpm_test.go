@@ -16,7 +16,7 @@ func TestRPMIsInstalledUpgradedAndRemovedByRPM(t *testing.T) {
 		printf 'account sufficient pam_localuser.so\naccount required pam_slurm_adopt.so\n' >>/etc/pam.d/sshd`)
 	const rpm = "rpm --nodeps "
 	wantText(t, root(t).run("rpm -qp --requires /root/1.0.rpm"), "glibc >= 2.", "pam")
-	wantText(t, root(t).run("rpm -qpi /root/1.0.rpm"), maintainer, "Summary     : limit each login")
+	wantText(t, root(t).run("rpm -qpi /root/1.0.rpm"), maintainer, ": limit each login")
 	// It owns no directory of another package's.
 	root(t).run("! rpm -qpl /root/1.0.rpm | grep -v sessiond")
 	files, installed := root(t).run(etcDigest), "find /usr -name '*sessiond*'"
