@@ -74,7 +74,8 @@ func TestModuleLeavesNoTraceInItsHost(t *testing.T) {
 		},
 		"login": func(command string) { // on a terminal, as the console's getty runs it
 			writeFile(t, "/home/carol/.bash_profile", command+"\n")
-			root(t).run("systemd-run --quiet screen -Dm login -f carol")
+			// sleep keeps the terminal open while util-linux's login closes and reopens it.
+			root(t).run("systemd-run --quiet screen -Dm sh -c 'setsid -f sleep 1d; exec login -f carol'")
 		},
 	}
 	for _, auth := range allAuths {
