@@ -122,7 +122,7 @@ func TestUsersLimitsBindTheLoginAndNotTheModule(t *testing.T) {
 		systemctl set-property --runtime $slice TasksMax=$(($(systemctl show --value -p TasksCurrent $slice) + 3))
 		done`)
 	wantOpened(t, login(t, "bob").run("exec try-open"), noNodes)
-	login(t, "alice").isIn(j)
+	wantOpened(t, login(t, "alice").run("exec try-open"), j.nodes) // on cgroup v1 the limit follows her into the job
 }
 
 // signalChild sends a signal to the next child of the module, which must be waiting for a frozen daemon.
