@@ -179,7 +179,10 @@ func TestDockerWorksAsBeforeThroughTheFront(t *testing.T) {
 	alice = login(t, "alice")
 	for _, step := range []string{
 		"kill -KILL $(pgrep -f '[d]ocker-front serve')", "systemctl restart docker.service",
-		"systemctl restart docker.socket", "systemctl stop docker.socket; systemctl start docker.service",
+		// The manual names the gap before the proxy is back.
+		"systemctl restart docker.socket; timeout 30 sh -c " +
+			"'until systemctl -q is-active sessiond-docker.socket; do sleep 0.02; done'",
+		"systemctl stop docker.socket; systemctl start docker.service",
 	} {
 		root(t).run("systemctl reset-failed; %s", step)
 		wantOpened(t, alice.run(once), noNodes)

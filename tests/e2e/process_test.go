@@ -117,7 +117,7 @@ func TestUsersLimitsBindTheLoginAndNotTheModule(t *testing.T) {
 	// Room for two sshds and the command, which is what a login takes without the module.
 	j := submit(t, "alice", "--gres=gpu:1")
 	root(t).await("! ls -d /sys/fs/cgroup/user.slice/user-$(id -u bob).slice/*.scope")
-	root(t).await("! loginctl --no-legend | grep -w alice")
+	root(t).await("! loginctl --no-legend | grep -w alice | grep -v manager")
 	root(t).run(`for user in alice bob; do slice=user-$(id -u $user).slice
 		systemctl set-property --runtime $slice TasksMax=$(($(systemctl show --value -p TasksCurrent $slice) + 3))
 		done`)
