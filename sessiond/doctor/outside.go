@@ -39,6 +39,11 @@ func checkDocker(ctx context.Context) []Finding {
 		return found(Fail, at,
 			"change Docker as described, or turn the proxy off: sudo sessiond enable --docker=false", "%v", err)
 	}
+	if !front.DropInIsCurrent() {
+		return found(Warn, api.Source{File: front.DropIn}, fix,
+			"a drop-in of docker.socket is missing or changed, so a container that is created while docker.socket "+
+				"restarts can open every GPU")
+	}
 	return nil
 }
 

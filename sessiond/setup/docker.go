@@ -35,7 +35,7 @@ func DockerFront(ctx context.Context, step string) error {
 // frontIsOn is true of a front that is only partly there too.
 func frontIsOn() bool {
 	inserted, _ := front.Inserted() // root can always tell
-	return inserted || front.Enabled()
+	return inserted || front.Enabled() || front.DropInIsCurrent()
 }
 
 func (p *plan) planDocker(ctx context.Context) error {
@@ -52,7 +52,8 @@ func (p *plan) planDocker(ctx context.Context) error {
 		}
 		return nil
 	}
-	if inserted, _ := front.Inserted(); !inserted || !front.Enabled() || !container.FloorIsCurrent() {
+	inserted, _ := front.Inserted()
+	if !inserted || !front.Enabled() || !front.DropInIsCurrent() || !container.FloorIsCurrent() {
 		p.front = ActionStart
 	}
 	err := checkDockerUnits(ctx)
@@ -114,7 +115,7 @@ func startFront(ctx context.Context, manager *gate.Systemd) error {
 	if _, _, err := manager.EnableUnitFilesContext(ctx, []string{front.SocketUnit}, false, false); err != nil {
 		return err
 	}
-	if err := errors.Join(container.LayFloor(), manager.ReloadContext(ctx)); err != nil {
+	if err := errors.Join(front.WriteDropIn(), container.LayFloor(), manager.ReloadContext(ctx)); err != nil {
 		return err
 	}
 	// A restart would cut off containers that have the socket mounted.
@@ -152,7 +153,7 @@ func liftFront(ctx context.Context, manager *gate.Systemd, out io.Writer) error 
 
 // unlinkFront is all of liftFront that a system needs when it is not running.
 func unlinkFront() error {
-	err := errors.Join(os.RemoveAll(front.EnabledLink), container.RemoveFloor())
+	err := errors.Join(os.RemoveAll(front.EnabledLink), front.RemoveDropIn(), container.RemoveFloor())
 	_ = os.Remove(strings.TrimSuffix(front.EnabledLink, front.SocketUnit)) // stays if it has other links
 	return err
 }

@@ -179,10 +179,7 @@ func TestDockerWorksAsBeforeThroughTheFront(t *testing.T) {
 	alice = login(t, "alice")
 	for _, step := range []string{
 		"kill -KILL $(pgrep -f '[d]ocker-front serve')", "systemctl restart docker.service",
-		// The manual names the gap before the proxy is back.
-		"systemctl restart docker.socket; timeout 30 sh -c " +
-			"'until systemctl -q is-active sessiond-docker.socket; do sleep 0.02; done'",
-		"systemctl stop docker.socket; systemctl start docker.service",
+		"systemctl restart docker.socket", "systemctl stop docker.socket; systemctl start docker.service",
 	} {
 		root(t).run("systemctl reset-failed; %s", step)
 		wantOpened(t, alice.run(once), noNodes)
@@ -197,4 +194,43 @@ func TestDockerWorksAsBeforeThroughTheFront(t *testing.T) {
 	}
 	root(t).run("sessiond enable --docker=false")
 	root(t).fails(1, "sessiond enable --docker", "native.cgroupdriver=systemd", "Nothing was changed")
+}
+
+// docker.socket listens on the public path before the proxy can take it.
+func TestNoClientPassesTheProxyWhileDockersSocketStarts(t *testing.T) {
+	inDockerLab(t)
+	root(t).run("sessiond enable --docker; mkdir -p /run/systemd/system/docker.socket.d")
+	writeFile(t, "/run/systemd/system/docker.socket.d/00-pause.conf",
+		"[Socket]\nExecStartPost=/bin/sh -c 'touch /run/paused; until [ -e /run/resume ]; do sleep 0.02; done'\n")
+	// Unlike the docker command, this client asks on its first connection.
+	writeFile(t, "/usr/local/lib/create.pl", `use IO::Socket::UNIX;
+		$| = 1;
+		my $docker = IO::Socket::UNIX->new(Peer => "/run/docker.sock") or die $!;
+		my $body = '{"Image": "lab", "Cmd": ["true"]}';
+		print $docker "POST /containers/create HTTP/1.0\r\nContent-Type: application/json\r\n",
+			"Content-Length: ", length $body, "\r\n\r\n", $body;
+		print "sent\n";
+		print <$docker>, "ended\n";`)
+	const parents = "docker ps -aq | xargs -r docker inspect -f 'in {{.HostConfig.CgroupParent}}'"
+	alice := login(t, "alice")
+
+	root(t).run("systemctl daemon-reload; systemctl restart --no-block docker.socket")
+	root(t).await("test -e /run/paused")
+	alice.run("perl /usr/local/lib/create.pl >out 2>&1 &")
+	alice.await("grep sent out")
+	root(t).run("touch /run/resume")
+	alice.await("grep ended out")
+	wantEqual(t, "containers from the early client", root(t).await(parents), "")
+
+	alice.run("perl /usr/local/lib/create.pl")
+	wantEqual(t, "containers from a later client", root(t).run(parents), alice.run("echo in user-$(id -u).slice"))
+
+	root(t).run("rm -r /etc/systemd/system/docker.socket.d")
+	wantText(t, root(t).run("sessiond doctor || true"), "a drop-in of docker.socket is missing")
+	root(t).fails(1, "sessiond enable --docker --check", "sessiond-docker.socket")
+	root(t).run("sessiond enable --docker && sessiond enable --docker --check")
+
+	// A proxy that cannot start must not take Docker with it.
+	root(t).run("systemctl mask --runtime --now sessiond-docker.socket; systemctl restart docker.socket; docker ps")
+	root(t).fails(1, "sessiond doctor", "the proxy is not on Docker's socket")
 }
