@@ -87,9 +87,10 @@ func TestContainersFollowTheirUsersBookings(t *testing.T) {
 	wantContainerOpens(t, "plain", gpuNodes(1))
 	root(t).run("docker kill narrow")
 
-	alice.run(`printf '%%s\n' 'services:' ' job: {image: lab, command: try-open, network_mode: none,' \
+	// Debian 11's Compose needs the version.
+	alice.run(`printf '%%s\n' 'version: "2.4"' 'services:' ' job: {image: lab, command: try-open, network_mode: none,' \
 		'  volumes: ["/dev:/dev"], device_cgroup_rules: ["c *:* rwm"]}' >compose.yaml`)
-	wantOpened(t, alice.run("docker-compose -f compose.yaml run --rm -T job"), gpuNodes(1))
+	wantOpened(t, alice.run("docker-compose -f compose.yaml run --rm -T job 2>compose.log"), gpuNodes(1))
 
 	const inRun = "docker run -d --init --name left " + withEveryNode + " lab sleep 1h; docker exec left try-open"
 	wantOpened(t, alice.run(`sessiond run --gpu-ids 2 -- sh -c "%s"`, inRun), gpuNodes(2))
