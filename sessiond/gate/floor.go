@@ -1,12 +1,9 @@
 package gate
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,8 +11,8 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/dropin"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
@@ -70,9 +67,8 @@ func (g *Gate) ConfineUnits(
 	}
 	for _, unit := range units {
 		_, assigned := rule.ofUnit(unit)
-		written, _ := os.ReadFile(floorDropIn(unit)) // there may be none yet
-		if text := floorText(unit, floor, assigned); !bytes.Equal(written, text) {
-			err, changed = errors.Join(err, writeDropIn(floorDropIn(unit), text)), true
+		if text := floorText(unit, floor, assigned); !dropin.IsCurrent(floorDropIn(unit), text) {
+			err, changed = errors.Join(err, dropin.Write(floorDropIn(unit), text)), true
 		}
 	}
 	if changed {
@@ -90,7 +86,7 @@ func (g *Gate) ConfineUnits(
 
 // Lift removes the floor and every rule, from running processes too.
 func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
-	err := errors.Join(removeDropIn(floorDropIn(allUsers)), removeDropIn(floorDropIn(rootSlice)),
+	err := errors.Join(dropin.Remove(floorDropIn(allUsers)), dropin.Remove(floorDropIn(rootSlice)),
 		g.Throttle(ctx, nil, nil, 0))
 	for _, unit := range ConfinedUnits() {
 		err = errors.Join(err, g.free(ctx, unit, inventory))
@@ -98,7 +94,7 @@ func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
 	users, listErr := g.Users(ctx)
 	for _, uid := range users {
 		err = errors.Join(err, g.SetUser(ctx, uid, Unrestricted(inventory)),
-			removeDropIn(runtimeDropIn(process.SliceOf(uid))))
+			dropin.Remove(runtimeDropIn(process.SliceOf(uid))))
 	}
 	g.Forget()
 	return errors.Join(err, listErr, g.systemd.ReloadContext(ctx))
@@ -107,7 +103,7 @@ func (g *Gate) Lift(ctx context.Context, inventory gpu.Inventory) error {
 // RemoveFloor is Lift for a system that is not running.
 func RemoveFloor() (err error) {
 	for _, unit := range unitsWithFile(floorDropIn("*")) {
-		err = errors.Join(err, removeDropIn(floorDropIn(unit)))
+		err = errors.Join(err, dropin.Remove(floorDropIn(unit)))
 	}
 	return err
 }
@@ -118,7 +114,7 @@ func (g *Gate) free(ctx context.Context, unit string, inventory gpu.Inventory) e
 			return err
 		}
 	}
-	return errors.Join(removeDropIn(runtimeDropIn(unit)), removeDropIn(floorDropIn(unit)))
+	return errors.Join(dropin.Remove(runtimeDropIn(unit)), dropin.Remove(floorDropIn(unit)))
 }
 
 // loads is false only if systemd says that the unit is absent or masked.
@@ -128,10 +124,8 @@ func (g *Gate) loads(ctx context.Context, unit string) bool {
 }
 
 func writeFloor(name string, devices []string) error {
-	return writeDropIn(floorDropIn(name), floorText(name, devices, false))
+	return dropin.Write(floorDropIn(name), floorText(name, devices, false))
 }
-
-func writeDropIn(path string, text []byte) error { return durable.Replace(path, text, 0o644) }
 
 // floorText has a unit that is assigned GPUs wait for the daemon, since a GPU's number can change at a boot.
 func floorText(name string, devices []string, assigned bool) []byte {
@@ -145,14 +139,6 @@ func floorText(name string, devices []string, assigned bool) []byte {
 	text, _ := io.ReadAll(unit.Serialize(options)) // it reads from memory
 	const heading = "# Kept by gpu-sessiond, and removed by \"sessiond disable\". Do not edit.\n"
 	return append([]byte(heading), text...)
-}
-
-func removeDropIn(path string) error {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	_ = os.Remove(filepath.Dir(path)) // stays if it holds other drop-ins
-	return nil
 }
 
 // unitsWithFile returns the units whose drop-ins match a pattern.

@@ -1,10 +1,11 @@
 package gate
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"path/filepath"
+
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/dropin"
 )
 
 // These are for the slices that containers are put in.
@@ -16,17 +17,16 @@ func prefixFloor(prefix string) string {
 
 // LayPrefixFloor is LayFloor for the slices whose names start with a prefix, which ends in a dash.
 func LayPrefixFloor(prefix string) error {
-	return writeDropIn(prefixFloor(prefix), floorText(prefix+".slice", floor, false))
+	return dropin.Write(prefixFloor(prefix), floorText(prefix+".slice", floor, false))
 }
 
 // PrefixFloorIsCurrent reports whether LayPrefixFloor would change nothing.
 func PrefixFloorIsCurrent(prefix string) bool {
-	written, _ := os.ReadFile(prefixFloor(prefix)) // a missing file differs too
-	return bytes.Equal(written, floorText(prefix+".slice", floor, false))
+	return dropin.IsCurrent(prefixFloor(prefix), floorText(prefix+".slice", floor, false))
 }
 
 // RemovePrefixFloor undoes LayPrefixFloor.
-func RemovePrefixFloor(prefix string) error { return removeDropIn(prefixFloor(prefix)) }
+func RemovePrefixFloor(prefix string) error { return dropin.Remove(prefixFloor(prefix)) }
 
 // SetSlice applies a rule to a slice until the next boot. The slice need not have started.
 func (g *Gate) SetSlice(ctx context.Context, slice string, rule Rule) error {
@@ -43,4 +43,4 @@ func HasRule(slice string) bool {
 func SlicesWithRule(pattern string) []string { return unitsWithFile(runtimeDropIn(pattern + ".slice")) }
 
 // DropRule lets a slice fall back to its floor when systemd next loads it.
-func DropRule(slice string) error { return removeDropIn(runtimeDropIn(slice)) }
+func DropRule(slice string) error { return dropin.Remove(runtimeDropIn(slice)) }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/api"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/dropin"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/process"
 )
 
@@ -115,7 +116,7 @@ func (g *Gate) unthrottle(ctx context.Context, unit string) error {
 		}
 	}
 	if !own.AtRuntime { // else ours would hide the admin's later changes
-		if err := removeDropIn(settingDropIn(unit, "CPUQuota")); err != nil {
+		if err := dropin.Remove(settingDropIn(unit, "CPUQuota")); err != nil {
 			return err
 		}
 	}

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gate"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/gpu"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/container"
+	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/dropin"
 	"github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/front"
 )
 
@@ -153,7 +153,5 @@ func liftFront(ctx context.Context, manager *gate.Systemd, out io.Writer) error 
 
 // unlinkFront is all of liftFront that a system needs when it is not running.
 func unlinkFront() error {
-	err := errors.Join(os.RemoveAll(front.EnabledLink), front.RemoveDropIn(), container.RemoveFloor())
-	_ = os.Remove(strings.TrimSuffix(front.EnabledLink, front.SocketUnit)) // stays if it has other links
-	return err
+	return errors.Join(dropin.Remove(front.EnabledLink), dropin.Remove(front.DropIn), container.RemoveFloor())
 }

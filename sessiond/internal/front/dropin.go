@@ -1,17 +1,12 @@
 package front
 
-import (
-	"os"
-	"path/filepath"
-
-	"github.com/gpu-sessiond/gpu-sessiond/sessiond/durable"
-)
+import "github.com/gpu-sessiond/gpu-sessiond/sessiond/internal/dropin"
 
 // DropIn keeps clients from passing the front while docker.socket starts.
 const DropIn = "/etc/systemd/system/docker.socket.d/sessiond-docker.conf"
 
-// Each start of docker.socket puts Docker's own socket at the public path. So that start does not end until
-// SocketUnit has inserted the front again, although SocketUnit is ordered after it. systemd then closes the
+// Each start of docker.socket puts Docker's own socket at the public path. ExecStartPost inserts the front again
+// before that start ends, and must ignore that SocketUnit is ordered after it. FlushPending then closes the
 // connections that came in between, which dockerd would otherwise accept. If the front fails, Docker still works.
 const dropInText = `# Kept by gpu-sessiond, and removed by "sessiond enable --docker=false". Do not edit.
 [Socket]
@@ -20,17 +15,7 @@ FlushPending=yes
 `
 
 // WriteDropIn takes effect at systemd's next reload.
-func WriteDropIn() error { return durable.Replace(DropIn, []byte(dropInText), 0o644) }
+func WriteDropIn() error { return dropin.Write(DropIn, []byte(dropInText)) }
 
 // DropInIsCurrent reports whether WriteDropIn would change nothing.
-func DropInIsCurrent() bool {
-	written, _ := os.ReadFile(DropIn) // a missing file differs too
-	return string(written) == dropInText
-}
-
-// RemoveDropIn undoes WriteDropIn.
-func RemoveDropIn() error {
-	err := os.RemoveAll(DropIn)
-	_ = os.Remove(filepath.Dir(DropIn)) // stays if it holds other drop-ins
-	return err
-}
+func DropInIsCurrent() bool { return dropin.IsCurrent(DropIn, []byte(dropInText)) }
